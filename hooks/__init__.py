@@ -1,0 +1,1 @@
+"""Watch a scheduler step. Nothing here knows about models, tasks or files."""

@@ -1,0 +1,63 @@
+"""HunyuanVideo-1.5."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from diffusers import (
+    AutoencoderKLHunyuanVideo15,
+    FlowMatchEulerDiscreteScheduler,
+    HunyuanVideo15ImageToVideoPipeline,
+    HunyuanVideo15Pipeline,
+)
+from PIL import Image
+
+from trajprobe.models.adapter import Adapter
+from trajprobe.models.catalog import Sampling
+
+_TEXT_ARGUMENTS = ("prompt_embeds", "prompt_embeds_mask", "prompt_embeds_2", "prompt_embeds_mask_2")
+
+
+class Hunyuan(Adapter):
+    pipelines = (HunyuanVideo15ImageToVideoPipeline, HunyuanVideo15Pipeline)
+    text_encoders = ("text_encoder", "text_encoder_2")
+
+    def denormalise(self, latents: torch.Tensor) -> torch.Tensor:
+        return latents / self.pipe.vae.config.scaling_factor
+
+    @classmethod
+    def load(cls, folder: Path, sampling: Sampling, device: str) -> "Hunyuan":
+        vae_dtype = torch.float32 if device == "cpu" else torch.float16
+        pipe = HunyuanVideo15ImageToVideoPipeline.from_pretrained(
+            folder,
+            vae=AutoencoderKLHunyuanVideo15.from_pretrained(folder / "vae", dtype=vae_dtype),
+            scheduler=FlowMatchEulerDiscreteScheduler(shift=sampling.shift),
+            dtype=getattr(torch, sampling.dtype),
+            use_safetensors=True,
+        )
+        pipe.vae.enable_tiling()  # as the makers do; untiled, a 720p clip needs over 50 GB
+        pipe.guider = pipe.guider.new(guidance_scale=sampling.guidance)
+        # The pipeline would crop the image to a bucket. Ours is already fitted, so it keeps its size.
+        pipe.video_processor.calculate_default_height_width = lambda height, width, target_size: (height, width)
+        _step_in_float32(pipe)
+        return cls(pipe)
+
+    def encode_text(self, text: str, tokens: int, device: str) -> dict[str, torch.Tensor]:
+        self.pipe.tokenizer_max_length = tokens
+        return dict(zip(_TEXT_ARGUMENTS, self.pipe.encode_prompt(text, device=device), strict=True))
+
+    def call_options(self, image: Image.Image, sampling: Sampling) -> dict[str, Any]:
+        return {}
+
+
+def _step_in_float32(pipe: Any) -> None:
+    """Keep latents and timesteps in float32 around a half-precision transformer, as the makers' code does.
+
+    Diffusers keeps both in the transformer's dtype. In bfloat16 the first steps are then too small to change
+    nearly half of the latent values, and neighbouring timesteps round to the same number.
+    """
+    dtype, prepare_latents = pipe.transformer.dtype, pipe.prepare_latents
+    pipe.prepare_latents = lambda **options: prepare_latents(**options | {"dtype": torch.float32})
+    for entry in (pipe.transformer.x_embedder, pipe.transformer.time_embed.timestep_embedder):
+        entry.register_forward_pre_hook(lambda _, inputs: (inputs[0].to(dtype), *inputs[1:]))
+    pipe.transformer.proj_out.register_forward_hook(lambda _, inputs, output: output.float())

@@ -1,0 +1,77 @@
+"""Whether a model fits this machine, and where its parts should live."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import psutil
+import torch
+
+from trajprobe.models.catalog import Model
+
+Offload = Literal["none", "model", "group"]
+GB = 1e9
+
+
+@dataclass(frozen=True)
+class Placement:
+    device: str
+    offload: Offload
+    encoder_device: str
+    description: str
+
+
+def choose_device(model: Model, small: bool, asked: str | None) -> torch.device:
+    """CUDA when present. A large model goes on a CPU only when asked to."""
+    if asked is None:
+        if not torch.cuda.is_available() and not small:
+            raise ValueError(f"{model.name} needs a CUDA GPU and none was found; --model wan-mini runs on a CPU")
+        asked = "cuda" if torch.cuda.is_available() else "cpu"
+    kind, _, index = asked.partition(":")
+    if asked != "cpu" and (kind != "cuda" or not (index or "0").isdecimal()):
+        raise ValueError(f"unknown device {asked!r}; give cpu, cuda or cuda:N")
+    if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
+        raise ValueError(f"there is no device {asked}: PyTorch sees {torch.cuda.device_count()} CUDA GPUs")
+    return torch.device(asked)
+
+
+def choose_offload(model: Model, weight_bytes: int, pixels: int, free: float) -> Offload:
+    """The least offloading under which weights and working memory fit in `free` bytes."""
+    expert = model.expert_billions * GB * weight_bytes
+    rest = model.vae_billions * GB * 4 + model.working_bytes * pixels + 2 * GB
+    if model.experts * expert + rest <= free:
+        return "none"
+    return "model" if expert + rest <= free else "group"
+
+
+def place(model: Model, small: bool, device: torch.device, dtype: str, pixels: int, asked: Offload | None) -> Placement:
+    """Plan for clips of `pixels` pixels over all frames, or refuse if the weights cannot be held."""
+    weight_bytes = getattr(torch, dtype).itemsize
+    memory = psutil.virtual_memory()
+    weights = (model.experts * model.expert_billions + model.encoder_billions + model.vae_billions) * GB * weight_bytes
+    if not small and weights > memory.available + psutil.swap_memory().free:
+        raise ValueError(
+            f"{model.name} needs about {weights / GB:.0f} GB of RAM to load; {memory.available / GB:.0f} GB are free"
+        )
+    if device.type == "cpu":
+        if asked == "model":
+            raise ValueError("--offload model needs a GPU")
+        return Placement("cpu", asked or "none", "cpu", f"CPU, {memory.available / GB:.0f} GB of RAM free")
+    free, _ = torch.cuda.mem_get_info(device)
+    encoder_fits = small or model.encoder_billions * GB * weight_bytes + 2 * GB <= free
+    offload = asked or ("none" if small else choose_offload(model, weight_bytes, pixels, free))
+    description = f"{torch.cuda.get_device_name(device)}, {free / GB:.0f} GB free, offload {offload}"
+    if not small and model.working_bytes * pixels > free:
+        description += f"; may run out of memory, as a clip needs about {model.working_bytes * pixels / GB:.0f} GB"
+    return Placement(str(device), offload, str(device) if encoder_fits else "cpu", description)
+
+
+def require_disk(needs: dict[Path, float]) -> None:
+    """Refuse unless each folder's file system has room for the bytes that all its folders will get."""
+    existing = {path: next(p for p in (path, *path.absolute().parents) if p.exists()) for path in needs}
+    for path, there in existing.items():
+        total = sum(needs[other] for other, its in existing.items() if its.stat().st_dev == there.stat().st_dev)
+        free = shutil.disk_usage(there).free
+        if total > free:
+            raise ValueError(f"about {total / GB:.1f} GB of disk are needed at {path}, and {free / GB:.1f} GB are free")

@@ -1,0 +1,72 @@
+"""The Wan family: Wan 2.2 A14B with its two experts, the 5B, and wan-mini."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from diffusers import AutoencoderKLWan, UniPCMultistepScheduler, WanImageToVideoPipeline, WanPipeline
+from PIL import Image
+
+from trajprobe.hooks.tap import watch
+from trajprobe.models.adapter import Adapter, Completion
+from trajprobe.models.catalog import Sampling
+
+
+class Wan(Adapter):
+    pipelines = (WanImageToVideoPipeline, WanPipeline)
+    text_encoders = ("text_encoder",)
+
+    def denormalise(self, latents: torch.Tensor) -> torch.Tensor:
+        config = self.pipe.vae.config
+        mean, std = (
+            torch.tensor(values).view(1, -1, 1, 1, 1).to(latents)
+            for values in (config.latents_mean, config.latents_std)
+        )
+        return latents / (1.0 / std) + mean  # not `* std`: this rounds as the pipeline does
+
+    @contextmanager
+    def completion(self) -> Iterator[Completion]:
+        """The 5B never denoises its first latent frame; the pipeline puts the image's there afterwards."""
+        if not (isinstance(self.pipe, WanImageToVideoPipeline) and self.pipe.config.expand_timesteps):
+            yield lambda latents: latents
+            return
+        kept: dict[str, torch.Tensor] = {}
+
+        def keep(prepare_latents: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+            prepared = prepare_latents(*args, **kwargs)
+            _, kept["image"], kept["mask"] = prepared
+            return prepared
+
+        with watch(self.pipe, "prepare_latents", keep):
+            yield lambda latents: (1 - kept["mask"]) * kept["image"] + kept["mask"] * latents
+
+    def expert(self, timestep: torch.Tensor) -> str | None:
+        ratio = self.pipe.config.boundary_ratio
+        if ratio is None:
+            return None
+        return "high_noise" if timestep >= ratio * self.pipe.scheduler.config.num_train_timesteps else "low_noise"
+
+    @classmethod
+    def load(cls, folder: Path, sampling: Sampling, device: str) -> "Wan":
+        # The class is named because the 5B is published as text-to-video.
+        pipe = WanImageToVideoPipeline.from_pretrained(
+            folder,
+            vae=AutoencoderKLWan.from_pretrained(folder / "vae", dtype=torch.float32),
+            scheduler=UniPCMultistepScheduler(
+                prediction_type="flow_prediction", use_flow_sigmas=True, flow_shift=sampling.shift
+            ),
+            dtype=getattr(torch, sampling.dtype),
+            use_safetensors=True,
+        )
+        return cls(pipe)
+
+    def encode_text(self, text: str, tokens: int, device: str) -> dict[str, torch.Tensor]:
+        embeds, _ = self.pipe.encode_prompt(
+            text, do_classifier_free_guidance=False, max_sequence_length=tokens, device=device
+        )
+        return {"prompt_embeds": embeds}
+
+    def call_options(self, image: Image.Image, sampling: Sampling) -> dict[str, Any]:
+        return {"width": image.width, "height": image.height, "guidance_scale": sampling.guidance}

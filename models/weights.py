@@ -1,0 +1,104 @@
+"""Find, check and identify a model's weights without loading them."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from trajprobe.models.catalog import Model, Tier
+
+SMALL_BYTES = 2 * 10**9  # weights below this run on a CPU, and need no memory plan
+_BLOCK, _BLOCKS = 2**16, 256
+_HUB_FILES = ["model_index.json", "*/*.json", "*/*.safetensors", "*/*.model", "*/*.txt", "*/*.jinja"]
+
+
+def check_folder(folder: Path, model: Model, tier: Tier) -> None:
+    """Refuse a folder that does not hold this model: it would run, under the wrong name and settings."""
+    if not (folder / "model_index.json").is_file():
+        raise ValueError(f"{folder} holds no Diffusers pipeline: model_index.json is missing")
+    index = _config(folder / "model_index.json")
+    if model.family == "wan":
+        fits = (
+            index.get("_class_name") in ("WanPipeline", "WanImageToVideoPipeline")
+            and (index.get("boundary_ratio") is not None) == (model.experts == 2)
+            and bool(index.get("expand_timesteps")) == model.first_frame_in_latents
+        )
+    else:
+        fits = index.get("_class_name") == "HunyuanVideo15ImageToVideoPipeline"
+    if not fits:
+        found = {key: index.get(key) for key in ("_class_name", "boundary_ratio", "expand_timesteps")}
+        raise ValueError(f"{folder} does not hold {model.name}: its model_index.json has {found}")
+    for part in ("vae", "text_encoder", "transformer", "transformer_2")[: 2 + model.experts]:
+        if not any((folder / part).glob("*.safetensors")):
+            raise ValueError(f"{folder / part} holds no .safetensors weights")
+    trained = {640: "480p", 960: "720p"}.get(_config(folder / "transformer" / "config.json").get("target_size", 0))
+    if trained and model.tiers[trained] != tier:
+        raise ValueError(f"{folder} holds the {trained} weights of {model.name}; add --size {trained}")
+
+
+def is_small(folder: Path) -> bool:
+    return sum(file.stat().st_size for file in folder.glob("*/*.safetensors")) < SMALL_BYTES
+
+
+def fingerprint(folder: Path) -> str:
+    """An identity that survives moving the folder. Files over 16 MB are sampled at 256 places, to take seconds."""
+    digest = hashlib.sha256()
+    for path in sorted(
+        [*folder.glob("*/[!.]*.safetensors"), *folder.glob("*/config.json"), folder / "model_index.json"]
+    ):
+        size = path.stat().st_size
+        digest.update(f"{path.relative_to(folder).as_posix()} {size}".encode())
+        with path.open("rb") as file:
+            for offset in range(0, size, max(size // _BLOCKS, _BLOCK)):
+                file.seek(offset)
+                digest.update(file.read(_BLOCK))
+    return f"sha256:{digest.hexdigest()[:24]}"
+
+
+@dataclass(frozen=True)
+class HubWeights:
+    """A repository on the Hugging Face hub, at a commit or (None) at its newest."""
+
+    repo: str
+    revision: str | None
+
+    @property
+    def cache(self) -> Path:
+        from huggingface_hub import constants
+
+        return Path(constants.HF_HUB_CACHE)
+
+    def bytes_to_fetch(self) -> int:
+        try:
+            files = self._snapshot(dry_run=True)
+        except ValueError as unreachable:
+            try:  # compute nodes are often offline, with the weights already in the cache
+                self._snapshot(local_files_only=True)
+            except ValueError:
+                raise unreachable from None
+            return 0
+        return sum(file.file_size or 0 for file in files if file.will_download)
+
+    def fetch(self) -> Path:
+        """The cached folder, whose name is the commit."""
+        return Path(self._snapshot())
+
+    def _snapshot(self, **options: Any) -> Any:
+        from huggingface_hub import snapshot_download
+        from huggingface_hub.errors import DryRunError
+
+        try:
+            return snapshot_download(self.repo, revision=self.revision, allow_patterns=_HUB_FILES, **options)
+        except (OSError, DryRunError) as error:
+            cause = str(error.__cause__ or error).strip().splitlines()[0]
+            raise ValueError(
+                f"cannot get {self.repo} from the hub ({cause}); a local copy goes in --weights"
+            ) from error
+
+
+def _config(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (ValueError, TypeError) as error:
+        raise ValueError(f"{path} is not a JSON object: {error}") from error
