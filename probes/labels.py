@@ -1,0 +1,32 @@
+"""The label of a step pair, as a pure function of its two readings."""
+
+from typing import Literal, get_args
+
+import numpy as np
+
+from trajprobe.probes.records import Reading
+
+Label = Literal["unreadable", "stable", "right_to_wrong", "wrong_to_right", "wrong_to_wrong"]
+LABELS: tuple[Label, ...] = get_args(Label)
+
+
+def label_pair(before: Reading, after: Reading, *, several_is_wrong: bool = False) -> Label:
+    """With `several_is_wrong`, a set of faint candidates counts as one wrong answer instead of none."""
+    states = {before.state, after.state}
+    if "unreadable" in states or ("several" in states and not several_is_wrong):
+        return "unreadable"
+    if before.state == "right":
+        return "stable" if after.state == "right" else "right_to_wrong"
+    if after.state == "right":
+        return "wrong_to_right"
+    return "stable" if same_answer(before, after) else "wrong_to_wrong"
+
+
+def same_answer(one: Reading, other: Reading) -> bool:
+    """Equal answers, or routes that differ only by which side of a cell's edge they graze."""
+    if one.answer == other.answer:
+        return True
+    if not one.route or not other.route:
+        return False
+    gaps = np.linalg.norm(np.array(one.route)[:, None] - np.array(other.route), axis=2)
+    return bool(max(gaps.min(0).max(), gaps.min(1).max()) <= min(one.tolerance, other.tolerance))

@@ -1,0 +1,91 @@
+"""Read and write images and videos as uint8 RGB arrays."""
+
+import itertools
+import warnings
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import av
+import numpy as np
+from PIL import Image, ImageOps
+
+MAX_PIXELS = 8192 * 8192
+MAX_FRAMES = 2000
+_BT601 = 6  # FFmpeg's AVCOL_SPC_SMPTE170M
+
+
+def read_image(path: Path) -> np.ndarray:
+    """The image as a viewer shows it: upright, 8-bit, and on white where it is transparent."""
+    try:
+        with (
+            warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
+            Image.open(path) as file,
+        ):
+            _check_pixels(*file.size)
+            image = ImageOps.exif_transpose(file)
+            if image.mode.startswith("I"):  # Pillow would clip 16-bit grey to white
+                image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+            image = image.convert("RGBA")
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        raise ValueError(f"cannot read the image {path}: {getattr(error, 'strerror', None) or error}") from error
+    return np.asarray(Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB"))
+
+
+def write_image(path: Path, image: np.ndarray) -> None:
+    Image.fromarray(image).save(path, compress_level=3, quality=85)
+
+
+def read_frames(path: Path) -> Iterator[np.ndarray]:
+    """Every frame in turn. A damaged or cut-off file is an error, since part of a clip would be misjudged."""
+    try:
+        # Given an open file and no protocols, FFmpeg can follow no address in a name or a playlist.
+        with path.open("rb") as file, av.open(file, options={"protocol_whitelist": "none"}) as container:
+            yield from _decode(container)
+    except (av.FFmpegError, OSError, ValueError) as error:
+        raise ValueError(f"cannot read the video {path}: {getattr(error, 'strerror', None) or error}") from error
+
+
+def _decode(container: av.container.InputContainer) -> Iterator[np.ndarray]:
+    if not container.streams.video:
+        raise ValueError("it has no video stream")
+    stream = container.streams.video[0]
+    stream.codec_context.options = {"err_detect": "explode"}
+    _check_pixels(stream.width, stream.height)
+    converter = av.video.reformatter.VideoReformatter()
+    packets, end = 0, 0.0
+    for packet in container.demux():
+        if packet.pts is not None and packet.time_base:
+            end = max(end, float((packet.pts + (packet.duration or 0)) * packet.time_base))
+        if packet.stream is not stream:
+            continue
+        packets += packet.size > 0
+        if max(packets, stream.frames) > MAX_FRAMES:
+            raise ValueError(f"it has more than the limit of {MAX_FRAMES} frames")
+        for frame in stream.decode(packet):
+            if packet.is_corrupt or frame.is_corrupt:
+                raise ValueError("a frame is damaged")
+            rgb = converter.reformat(frame, stream.width, stream.height, "rgb24").to_ndarray()
+            yield np.ascontiguousarray(np.rot90(rgb, round(frame.rotation / 90)))
+    # MP4 and MOV state their frame count; Matroska and WebM only their duration.
+    whole = packets >= stream.frames if stream.frames else end >= (container.duration or 0) / av.time_base - 0.25
+    if not packets or not whole:
+        raise ValueError(f"it is cut off after {packets} frames")
+
+
+def write_video(path: Path, frames: Iterable[np.ndarray], fps: float) -> None:
+    """Near-lossless H.264 that browsers play. Sides must be even."""
+    first = next(frames := iter(frames))
+    with path.open("wb") as file, av.open(file, "w", format="mp4") as container:
+        # A fixed thread count makes the bytes the same on every machine with this encoder.
+        options = {"crf": "12", "preset": "veryfast", "threads": "1" if len(first) < 240 else "4"}
+        stream = container.add_stream("libx264", rate=round(fps), options=options)
+        stream.height, stream.width = first.shape[:2]
+        stream.pix_fmt, stream.codec_context.colorspace = "yuv420p", _BT601
+        for frame in itertools.chain([first], frames):
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))
+        container.mux(stream.encode())
+
+
+def _check_pixels(width: int, height: int) -> None:
+    if width * height > MAX_PIXELS:
+        raise ValueError(f"{width}x{height} is over the limit of 8192x8192 pixels in area")

@@ -1,0 +1,125 @@
+"""A clip at working size, with each frame's blur measured and its colour drift undone.
+
+Early predictions are soft and tinted. Each frame is modelled as the first frame, blurred and then given a gain and
+an offset per channel. What that model leaves unexplained is what happened in the video.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from trajprobe.models.fit import Box, crop
+from trajprobe.probes.rules.regions import blur, length
+
+Clip = Callable[[], Iterator[np.ndarray]]  # gives the frames afresh at each call
+
+BLURS = (0, 0.5, 0.8, 1.15, 1.55, 2, 2.6, 3.3, 4.2, 5.5, 7)  # Gaussian sigmas in working pixels
+SHARPEST = 0.55  # the blur of the working size itself
+LEAST_MATCH = 0.7  # correlation with the first frame
+LEAST_GAIN = 0.15
+MOST_NOISE = 22  # median colour error, in levels of 255
+_PROBES = 4096
+
+
+@dataclass(frozen=True)
+class Window:
+    """The part of the picture that is read, and the whole factor by which it is shrunk."""
+
+    box: Box
+    factor: int
+
+    @classmethod
+    def around(cls, box: Box, factor: float) -> "Window":
+        whole = max(round(factor), 1)
+        return cls((*box[:2], box[2] // whole * whole, box[3] // whole * whole), whole)
+
+    def shrink(self, image: np.ndarray) -> np.ndarray:
+        size = (self.box[2] // self.factor, self.box[3] // self.factor)
+        return cv2.resize(crop(image, self.box), size, interpolation=cv2.INTER_AREA)
+
+    def cover(self, mask: np.ndarray) -> np.ndarray:
+        """The share of each working pixel that a full-size mask covers."""
+        return self.shrink(mask.astype(np.float32))
+
+    def to_picture(self, points: np.ndarray) -> np.ndarray:
+        return (points + 0.5) * self.factor - 0.5 + self.box[:2]
+
+
+class Footage:
+    """`matched[t]` says whether frame t can be recognised as the first frame's scene."""
+
+    def __init__(self, clip: Clip, first_frame: np.ndarray, window: Window) -> None:
+        self._frames = []
+        for frame in clip():
+            if frame.shape != first_frame.shape:
+                frame = cv2.resize(frame, first_frame.shape[1::-1], interpolation=cv2.INTER_AREA)
+            self._frames.append(window.shrink(frame))
+            self.last_frame = frame
+        scene = window.shrink(first_frame).astype(np.float32)
+        where = np.random.default_rng(0).permutation(scene.shape[0] * scene.shape[1])[:_PROBES]
+        scenes = np.stack([blur(scene, sigma).reshape(-1, 3)[where] for sigma in BLURS])
+        seen = np.stack([frame.reshape(-1, 3)[where] for frame in self._frames]).astype(np.float32)
+        choice, self._gain, self._offset, self.matched = _fit(seen, scenes)
+        self.blur = np.array(BLURS)[choice]
+        # A frame that shows another scene says nothing about drift or blur: keep the last that did.
+        for t in np.flatnonzero(~self.matched):
+            last = (self.blur[t - 1], self._gain[t - 1], self._offset[t - 1]) if t else (0, 1, 0)
+            self.blur[t], self._gain[t], self._offset[t] = last
+
+    def __len__(self) -> int:
+        return len(self._frames)
+
+    def frame(self, t: int) -> np.ndarray:
+        """Frame t in the first frame's colours, as float32."""
+        matrix = np.column_stack([np.diag(1 / self._gain[t]), -self._offset[t] / self._gain[t]])
+        return cv2.transform(self._frames[t].astype(np.float32), matrix)
+
+    def spread(self, count: int) -> list[int]:
+        """Up to this many evenly spaced frame numbers, ending with the last."""
+        return sorted({round(t) for t in np.linspace(len(self) - 1, 0, count)})
+
+    def ending(self) -> range:
+        """The frames that show the outcome."""
+        return range(len(self) - math.ceil(len(self) / 30), len(self))
+
+    def line_peak(self, t: int, width: float) -> float:
+        """How strong an opaque line of this width would look in frame t."""
+        return math.erf(width / (8**0.5 * math.hypot(self.blur[t], SHARPEST)))
+
+    def disc_peak(self, t: int, diameter: float) -> float:
+        """How strong an opaque disc would look in frame t."""
+        return 1 - math.exp(-(diameter**2) / (8 * (self.blur[t] ** 2 + SHARPEST**2)))
+
+    def is_legible(self, legible: np.ndarray) -> bool:
+        """Whether enough of the clip, and its outcome, can be made out."""
+        return bool(legible.mean() >= 0.85 and legible[self.ending()].all())
+
+
+def _fit(seen: np.ndarray, scenes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Fit (frame, pixel, channel) to the best of (blur, pixel, channel): its index, gain, offset and success."""
+    rows = np.arange(len(seen))
+    origin = scenes[0].mean(0)  # centring keeps float32 sums exact enough
+    x, y = np.ascontiguousarray((scenes - origin).T), np.ascontiguousarray((seen - origin).transpose(2, 0, 1))
+    weight = np.ones(seen.shape[:2], np.float32)
+    for _ in range(3):
+        share = weight / weight.sum(1, keepdims=True)
+        mean_x, mean_y = share @ x, (share * y).sum(2, keepdims=True)  # (channel, frame, blur or 1)
+        var_x, var_y = share @ x**2 - mean_x**2, (share * y**2).sum(2, keepdims=True) - mean_y**2
+        covariance = (share * y) @ x - mean_x * mean_y
+        correlation = covariance.sum(0) / (np.sqrt(np.maximum(var_x * var_y, 0)).sum(0) + 1e-3)
+        choice = correlation.argmax(1)
+        covariance, var_x, mean_x = (values[:, rows, choice] for values in (covariance, var_x, mean_x))
+        # A channel in which the scene hardly varies borrows the gain of the others.
+        common, pull = covariance.sum(0) / (var_x.sum(0) + 1e-3), 0.05 * var_x.sum(0) + 1e-3
+        gain = (covariance + pull * common) / (var_x + pull)
+        offset = mean_y[..., 0] - gain * mean_x
+        error = y - gain[..., None] * x.transpose(0, 2, 1)[:, choice] - offset[..., None]
+        # Agents, lines and marks stand out by colour; leave them out of the next round.
+        tint = length(np.moveaxis(error - error.mean(0), 0, -1)) / np.maximum(common, LEAST_GAIN)[:, None]
+        noise = np.median(tint, axis=1)
+        weight = (tint <= np.maximum(3 * noise, 20)[:, None]).astype(np.float32)
+    matched = (correlation.max(1) >= LEAST_MATCH) & (gain.min(0) >= LEAST_GAIN) & (noise <= MOST_NOISE)
+    return choice, gain.T, offset.T + origin * (1 - gain.T), matched

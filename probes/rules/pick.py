@@ -1,0 +1,120 @@
+"""Read a pick-one clip: which object is marked, and whether anything else happened."""
+
+import numpy as np
+
+from trajprobe.probes.records import PickRules, Reading, State
+from trajprobe.probes.rules.footage import Clip, Footage, Window
+from trajprobe.probes.rules.overlay import draw_evidence
+from trajprobe.probes.rules.pick_rings import Ring, find_rings, find_table, find_things
+from trajprobe.probes.rules.regions import blur, centre, extent, grow, length, pieces, points, union
+
+WORKING_AREA = 300 * 170
+FAINT = 0.18  # of a solid ring's strength: the least that counts as a candidate
+SOLID = 0.7
+CLOSED = 0.7  # of a full turn
+RING_WIDTH = 0.15  # in object radii: the width assumed when judging how much of a ring's paleness is blur
+CHANGED = 0.2  # the share of an object that must differ
+
+
+class PickReader:
+    def __init__(self, first_frame: np.ndarray, rules: PickRules) -> None:
+        height, width = first_frame.shape[:2]
+        self._image = first_frame
+        self._window = Window.around((0, 0, width, height), (width * height / WORKING_AREA) ** 0.5)
+        self._scene = self._window.shrink(first_frame).astype(np.float32)
+        self._table = find_table(self._scene)
+        self._things = find_things(self._scene, self._table)
+        if len(self._things) < 2:
+            raise ValueError("the first frame does not show two or more separate objects on a plain background")
+        self._bodies = union((thing.body for thing in self._things), self._scene)
+        self._radius = float(np.median([thing.radius for thing in self._things]))
+        self._mark = max(float(length(np.float32(rules.mark) - self._table.mean((0, 1)))), 100)
+        target = np.array(rules.target) * (width, height) / self._window.factor - 0.5
+        gaps = [length(points(thing.body) - target).min() for thing in self._things]
+        self._target = int(np.argmin(gaps))
+        if min(gaps) > self._things[self._target].radius / 2:
+            raise ValueError(f"the target {rules.target} is on no object; give fractions of the width and height")
+
+    def read(self, clip: Clip) -> tuple[Reading, np.ndarray]:
+        footage = Footage(clip, self._image, self._window)
+        overlay = draw_evidence(footage.last_frame, self._window)
+        if not footage.is_legible(footage.matched):
+            return Reading(state="unreadable", evidence=["the scene cannot be made out"]), overlay
+        outcome = np.mean([footage.frame(t) for t in footage.ending()], axis=0)
+        rings, rest, full = self._marks(footage, outcome, len(footage) - 1)
+        rings = [ring for ring in rings if ring.strength >= FAINT * rings[0].strength]
+        solid = [ring for ring in rings if ring.strength >= SOLID * max(full, rings[0].strength)]
+        closed = [ring for ring in rings if ring.turn >= CLOSED]
+        strays, smudges = (self._strokes(rest >= level * full) for level in (SOLID, FAINT))
+        if len(rings) < 2 and not (closed or solid or strays) and (rings or smudges):
+            return Reading(state="unreadable", evidence=["there are traces of a mark, too faint to read"]), overlay
+
+        marked = {ring.thing: ring for ring in rings}
+        for t in footage.spread(8)[:-1]:
+            earlier, _, its_full = self._marks(footage, footage.frame(t), t)
+            marked |= {
+                ring.thing: ring for ring in earlier if ring.turn >= CLOSED and ring.strength >= SOLID * its_full
+            }
+        faults = {
+            "second_mark": [self._things[index].place for index in list(marked)[1:]],
+            "stray_mark": [centre(stroke) for stroke in strays],
+            "scene_changed": self._changed(footage, outcome),
+        }
+        several = len(rings) > 1 and len(solid) < len(rings)
+        overlay = draw_evidence(
+            footage.last_frame,
+            self._window,
+            answer=[place for ring in rings for place in ring.places],
+            faults=[place for places in faults.values() for place in places],
+            candidates=[self._things[ring.thing].place for ring in rings if several],
+            goal=self._things[self._target].place,
+        )
+        return self._reading(rings, faults, several), overlay
+
+    def _reading(self, rings: list[Ring], faults: dict[str, list[np.ndarray]], several: bool) -> Reading:
+        turn = next((ring.turn for ring in rings if ring.thing == self._target), 0)
+        comp = 1.0 if turn >= CLOSED and len(rings) == 1 else 0.5 if turn and len(rings) <= 2 else 0.0
+        state: State = "several" if several else "right" if comp == 1 and not any(faults.values()) else "wrong"
+        # A tick or a scribble marks the object nearest to it, though not as asked.
+        places = np.array([thing.place for thing in self._things])
+        chosen = {ring.thing for ring in rings} or {int(length(places - at).argmin()) for at in faults["stray_mark"]}
+        evidence = [
+            f"object {ring.thing + 1} has {ring.turn:.0%} of a ring, strength {ring.strength:.2f}" for ring in rings
+        ]
+        evidence = (evidence or ["no object has a ring"]) + [f"the target is object {self._target + 1}"]
+        return Reading(
+            state=state,
+            answer=[f"object{index + 1}" for index in sorted(chosen)],
+            violations={kind: len(places) for kind, places in faults.items()},
+            comp=comp,
+            evidence=evidence + [kind for kind, places in faults.items() if places],
+        )
+
+    def _marks(self, footage: Footage, frame: np.ndarray, t: int) -> tuple[list[Ring], np.ndarray, float]:
+        """A frame's rings, its other new ink, and the strength that a solid ring would have in it.
+
+        Ink is whatever stands out from the table more than the objects' blurred edges do. Its hue is ignored,
+        since early steps get hues wrong.
+        """
+        edges = grow(length(blur(self._scene - self._table, footage.blur[t])), 1)
+        standing = length(frame - self._table)
+        ink = np.where(self._bodies, 0, np.maximum(standing - 1.2 * edges, 0)) / self._mark
+        noise = float(np.median(standing[~self._bodies])) / self._mark
+        full = footage.line_peak(t, RING_WIDTH * self._radius)
+        rings, rest = find_rings(ink.astype(np.float32), self._bodies, self._things, max(FAINT * full, 4 * noise))
+        return rings, rest, full
+
+    def _strokes(self, mask: np.ndarray) -> list[np.ndarray]:
+        return [piece for piece in pieces(mask, self._radius) if extent(piece) >= self._radius]
+
+    def _changed(self, footage: Footage, outcome: np.ndarray) -> list[np.ndarray]:
+        """The objects that have gone, or changed in colour or shape."""
+        scene = blur(self._scene, footage.blur[-1])
+        # A pixel may take any colour that lay within one pixel of it.
+        change = length(np.maximum(np.maximum(outcome - grow(scene, 1), -grow(-scene, 1) - outcome), 0))
+        contrast = length(scene - self._table)
+        return [
+            thing.place
+            for thing in self._things
+            if np.mean(change[thing.body] > 0.4 * np.median(contrast[thing.body]) + 15) > CHANGED
+        ]
