@@ -1,0 +1,1 @@
+"""From a run folder to tables and the report. Nothing here imports torch."""

@@ -1,0 +1,72 @@
+"""The two stages that need the model: capture a sample's snapshots, and decode them to clips."""
+
+import hashlib
+from collections.abc import Callable, Iterable
+from importlib.metadata import version
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file, save_file
+
+from trajprobe.models.adapter import Generator
+from trajprobe.models.families import FAMILIES
+from trajprobe.models.resources import Placement
+from trajprobe.models.tracing import trace
+from trajprobe.probes.media import read_image, write_video
+from trajprobe.probes.plan import Plan
+from trajprobe.probes.records import ClipsRecord, Sample, SampleRecord, StepRecord
+from trajprobe.probes.store import RunFolder, file_digest, whole
+
+_LIBRARIES = ("probe-trajectory", "torch", "diffusers", "transformers", "av", "numpy")
+
+
+def noise_seed(sample: Sample) -> int:
+    """Depends on the instance and the seed alone, never on the order of work."""
+    digest = hashlib.sha256(f"{sample.task}/{sample.instance}/{sample.seed}".encode()).digest()
+    return int.from_bytes(digest[:6])
+
+
+class Camera:
+    """A loaded model that fills one run folder."""
+
+    def __init__(self, run: RunFolder, plan: Plan, weights: Path, placement: Placement, prompts: Iterable[str]) -> None:
+        self._run, self._plan = run, plan
+        sampling = plan.settings.sampling
+        adapter = FAMILIES[plan.model.family].load(weights, sampling, placement.device)
+        self.generator = Generator(adapter, plan.model, sampling, placement, prompts)
+        self._versions = {name: version(name) for name in _LIBRARIES}
+        self._device = "cpu" if placement.device == "cpu" else torch.cuda.get_device_name(placement.device)
+        self._described = bool(run.record().sigmas)
+
+    def capture(self, sample: Sample, on_step: Callable[[int], None]) -> None:
+        run, settings, pipe = self._run, self._plan.settings, self.generator.adapter.pipe
+        first_frame = read_image(run.instance(sample) / "first_frame.png")
+        with trace(pipe, settings.captured, settings.view, on_step) as trajectory:
+            self.generator.generate(first_frame, self._plan.samples[sample].prompt, noise_seed(sample))
+        snapshots = trajectory.snapshots()
+        for step, snapshot in snapshots.items():
+            if not torch.isfinite(snapshot.latents).all():
+                raise ValueError(f"the latents of step {step} are not finite (NaN or infinity)")
+        record = SampleRecord(
+            noise_seed=noise_seed(sample),
+            steps={step: StepRecord(sigma=one.sigma, expert=one.expert) for step, one in snapshots.items()},
+            device=self._device,
+            versions=self._versions,
+        )
+        if not self._described:
+            run.update(sigmas=pipe.scheduler.sigmas.tolist(), versions=self._versions)
+            self._described = True
+        with whole(run.sample(sample), folder=True) as partial:
+            (partial / "sample.json").write_bytes(record.to_bytes())
+            latents = {f"step_{step}": one.latents.contiguous() for step, one in snapshots.items()}
+            save_file(latents, partial / "snapshots.safetensors")
+
+    def decode(self, sample: Sample) -> None:
+        latents = load_file(self._run.sample(sample) / "snapshots.safetensors")
+        with whole(self._run.clips(sample), folder=True) as partial:
+            digests = {}
+            for step in self._plan.settings.captured:
+                path = partial / self._run.clip(sample, step).name
+                write_video(path, self.generator.adapter.decode(latents[f"step_{step}"]), self._plan.model.fps)
+                digests[step] = file_digest(path)
+            (partial / "clips.json").write_bytes(ClipsRecord(clips=digests).to_bytes())

@@ -1,0 +1,3 @@
+from trajprobe.cli import main
+
+main()
