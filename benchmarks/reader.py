@@ -17,13 +17,12 @@ from planted import KINDS, Case, Damage
 
 from trajprobe.probes.labels import label_pair
 from trajprobe.probes.media import read_frames
-from trajprobe.probes.rules import reader_for
+from trajprobe.probes.rules import read_clip
 
 
 def read(path, case, alone):
     try:
-        first_frame = next(read_frames(path)) if alone else case.first_frame
-        return reader_for(first_frame, case.rules).read(lambda: read_frames(path))[0]
+        return read_clip(lambda: read_frames(path), case.rules, None if alone else case.first_frame)[0]
     except ValueError:
         return None
 
@@ -53,6 +52,13 @@ def trial(seed):
                         f"seed {seed}, {case.form} {case.fault}: {label}",
                     )
                 )
+                if reading and other and case.bend is None:
+                    note = (
+                        f"seed {seed}, {case.form} {case.fault}: {set(reading.answer or []) ^ set(other.answer or [])}"
+                    )
+                    checks.append(
+                        (f"on a grid, it is the same to the letter, {way}", reading.answer == other.answer, note)
+                    )
     return checks
 
 

@@ -26,7 +26,7 @@ def same_answer(one: Reading, other: Reading) -> bool:
     """Equal answers, or routes that differ only by which side of a cell's edge they graze."""
     if one.answer == other.answer:
         return True
-    if not one.route or not other.route:
+    if not one.places or not other.places:
         return False
-    gaps = np.linalg.norm(np.array(one.route)[:, None] - np.array(other.route), axis=2)
+    gaps = np.linalg.norm(np.array(one.places)[:, None] - np.array(other.places), axis=2)
     return bool(max(gaps.min(0).max(), gaps.min(1).max()) <= min(one.tolerance, other.tolerance))

@@ -39,15 +39,15 @@ def read_frames(path: Path) -> Iterator[np.ndarray]:
     """Every frame in turn. A damaged or cut-off file is an error, since part of a clip would be misjudged."""
     try:
         # Given an open file and no protocols, FFmpeg can follow no address in a name or a playlist.
-        with path.open("rb") as file, av.open(file, options={"protocol_whitelist": "none"}) as container:
+        with path.open("rb") as file, av.open(file, "r", options={"protocol_whitelist": "none"}) as container:
             yield from _decode(container)
     except (av.FFmpegError, OSError, ValueError) as error:
         raise ValueError(f"cannot read the video {path}: {getattr(error, 'strerror', None) or error}") from error
 
 
 def _decode(container: av.container.InputContainer) -> Iterator[np.ndarray]:
-    if not container.streams.video:
-        raise ValueError("it has no video stream")
+    if not container.streams.video or container.streams.video[0].codec_context is None:
+        raise ValueError("it has no video stream in a known format")
     stream = container.streams.video[0]
     stream.codec_context.options = {"err_detect": "explode"}
     _check_pixels(stream.width, stream.height)

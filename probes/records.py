@@ -168,8 +168,8 @@ class Failure(Record):
 class Reading(Record):
     """What one rater sees in one snapshot.
 
-    `violations` counts breaches per rubric item. `route` holds the points passed, in cells, for answers that are
-    routes; two routes that stay within `tolerance` of each other are the same answer.
+    `violations` counts breaches per rubric item. `places` holds the points that make up the answer, in picture
+    widths; two answers whose places all lie within `tolerance` of each other are the same.
     """
 
     state: State
@@ -177,7 +177,7 @@ class Reading(Record):
     violations: dict[str, int] = Field(default_factory=dict)
     comp: float = 0
     evidence: list[str]
-    route: list[tuple[float, float]] = Field(default_factory=list)
+    places: list[tuple[float, float]] = Field(default_factory=list)
     tolerance: float = 0
 
     @property

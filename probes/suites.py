@@ -60,7 +60,7 @@ def _builtin(task: str, level: str, number: int, canvas: Canvas, look: Look) -> 
         task=task,
         level=level,
         name=name,
-        source=_source(drawn.layout + look.encode(), drawn.prompt),
+        source=_source(drawn.layout + f"{name} {look}".encode(), drawn.prompt),
         prompt=drawn.prompt,
         rubric=drawn.rubric,
         rules=drawn.rules,

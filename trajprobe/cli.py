@@ -101,15 +101,14 @@ def read(
     """Read one clip by the rules: state, answer, violations and scores."""
     from trajprobe.probes.media import read_frames, read_image, write_image
     from trajprobe.probes.records import parse_rules
-    from trajprobe.probes.rules import reader_for
+    from trajprobe.probes.rules import read_clip
 
     given = {"agent": agent, "goal": goal, "floor": floor, "target": target and target.split(","), "mark": mark}
     try:
         rules = parse_rules({"task": task} | {name: value for name, value in given.items() if value is not None})
     except ValueError as error:
         raise ValueError(f"--{str(error).removeprefix(f'{task}.')} (for --task {task})") from error
-    scene = read_image(first_frame) if first_frame else next(read_frames(clip))
-    reading, picture = reader_for(scene, rules).read(lambda: read_frames(clip))
+    reading, picture = read_clip(lambda: read_frames(clip), rules, read_image(first_frame) if first_frame else None)
     if overlay:
         write_image(overlay, picture)
     summary = reading.summary()

@@ -48,6 +48,14 @@ class Window:
         return (points + 0.5) * self.factor - 0.5 + self.box[:2]
 
 
+def shows_scene(frame: np.ndarray) -> bool:
+    """A scene has contrast, which a blank frame lacks, and plain areas, which noise lacks."""
+    side = max(min(frame.shape[:2]) // 100, 3)
+    local = cv2.morphologyEx(frame, cv2.MORPH_GRADIENT, np.ones((side, side), np.uint8))[::side, ::side].max(2)
+    contrast = max(int(np.ptp(channel)) for channel in cv2.split(frame))
+    return bool(contrast > 30 and np.quantile(local, 0.3) < 0.12 * contrast)
+
+
 class Footage:
     """`matched[t]` says whether frame t can be recognised as the first frame's scene."""
 
@@ -59,6 +67,7 @@ class Footage:
             self._frames.append(window.shrink(frame))
             self.last_frame = frame
         scene = window.shrink(first_frame).astype(np.float32)
+        self._own_blur = max(_edge_blur(scene), SHARPEST)
         where = np.random.default_rng(0).permutation(scene.shape[0] * scene.shape[1])[:_PROBES]
         scenes = np.stack([blur(scene, sigma).reshape(-1, 3)[where] for sigma in BLURS])
         seen = np.stack([frame.reshape(-1, 3)[where] for frame in self._frames]).astype(np.float32)
@@ -87,15 +96,22 @@ class Footage:
 
     def line_peak(self, t: int, width: float) -> float:
         """How strong an opaque line of this width would look in frame t."""
-        return math.erf(width / (8**0.5 * math.hypot(self.blur[t], SHARPEST)))
+        return math.erf(width / (8**0.5 * math.hypot(self.blur[t], self._own_blur)))
 
     def disc_peak(self, t: int, diameter: float) -> float:
         """How strong an opaque disc would look in frame t."""
-        return 1 - math.exp(-(diameter**2) / (8 * (self.blur[t] ** 2 + SHARPEST**2)))
+        return 1 - math.exp(-(diameter**2) / (8 * (self.blur[t] ** 2 + self._own_blur**2)))
 
     def is_legible(self, legible: np.ndarray) -> bool:
         """Whether enough of the clip, and its outcome, can be made out."""
         return bool(legible.mean() >= 0.85 and legible[self.ending()].all())
+
+
+def _edge_blur(scene: np.ndarray) -> float:
+    """The blur of the first frame itself, from its steepest edge. It matters when that is a prediction's frame."""
+    steepest = max(abs(np.diff(scene, axis=axis)).max(initial=1) for axis in (0, 1))
+    height = cv2.morphologyEx(scene, cv2.MORPH_GRADIENT, np.ones((13, 13), np.uint8)).max()
+    return float(height / (steepest * (2 * math.pi) ** 0.5))
 
 
 def _fit(seen: np.ndarray, scenes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
@@ -104,7 +120,7 @@ def _fit(seen: np.ndarray, scenes: np.ndarray) -> tuple[np.ndarray, np.ndarray, 
     origin = scenes[0].mean(0)  # centring keeps float32 sums exact enough
     x, y = np.ascontiguousarray((scenes - origin).T), np.ascontiguousarray((seen - origin).transpose(2, 0, 1))
     weight = np.ones(seen.shape[:2], np.float32)
-    for _ in range(3):
+    for _ in range(6):
         share = weight / weight.sum(1, keepdims=True)
         mean_x, mean_y = share @ x, (share * y).sum(2, keepdims=True)  # (channel, frame, blur or 1)
         var_x, var_y = share @ x**2 - mean_x**2, (share * y**2).sum(2, keepdims=True) - mean_y**2
@@ -120,6 +136,8 @@ def _fit(seen: np.ndarray, scenes: np.ndarray) -> tuple[np.ndarray, np.ndarray, 
         # Agents, lines and marks stand out by colour; leave them out of the next round.
         tint = length(np.moveaxis(error - error.mean(0), 0, -1)) / np.maximum(common, LEAST_GAIN)[:, None]
         noise = np.median(tint, axis=1)
-        weight = (tint <= np.maximum(3 * noise, 20)[:, None]).astype(np.float32)
+        previous, weight = weight, (tint <= np.maximum(2 * noise, 20)[:, None]).astype(np.float32)
+        if (weight != previous).mean(1).max() < 0.005:
+            break
     matched = (correlation.max(1) >= LEAST_MATCH) & (gain.min(0) >= LEAST_GAIN) & (noise <= MOST_NOISE)
     return choice, gain.T, offset.T + origin * (1 - gain.T), matched

@@ -60,20 +60,22 @@ def _reading(layout: Layout, route: Route, faults: dict[str, list[np.ndarray]]) 
         column, row = np.rint(layout.to_cells(place)).astype(int)
         return f"r{row}c{column}"
 
+    width = layout.marks.contrast.shape[1]
     outcome = "reaches the goal" if route.arrived else f"covers {max(route.progress, 0):.0%} of the way"
     evidence = [f"the {route.kind} {outcome}"]
     evidence += [f"{kind} at {' '.join(map(name, places[:8]))}" for kind, places in faults.items() if places]
     if route.ghosts:
         evidence.insert(0, "faint candidates coexist")
     comp = 1.0 if route.arrived and route.skipped < 0.25 else 0.5 if route.progress >= 0.5 else 0.0
-    in_cells = layout.to_cells(np.vstack([route.places, *route.ghosts]))
-    cells = np.unique(np.rint(in_cells[:, ::-1]).astype(int), axis=0)
+    places = np.vstack([route.places, *route.ghosts])
+    cells = np.unique(np.rint(layout.to_cells(places)[:, ::-1]).astype(int), axis=0)
+    _, apart = np.unique(np.rint(5 * layout.to_cells(places)), axis=0, return_index=True)
     return Reading(
         state="several" if route.ghosts else "right" if route.arrived and not any(faults.values()) else "wrong",
         answer=[f"r{row}c{column}" for row, column in cells],
         violations={kind: len(places) for kind, places in faults.items()},
         comp=min(comp, 0.5) if route.ghosts else comp,
         evidence=evidence,
-        route=np.unique(np.rint(in_cells * 5) / 5, axis=0).tolist(),
-        tolerance=TOLERANCE[layout.on_grid],
+        places=(layout.window.to_picture(places[apart]) / width).round(4).tolist(),
+        tolerance=round(TOLERANCE[layout.on_grid] * layout.cell * layout.window.factor / width, 4),
     )

@@ -8,7 +8,7 @@ import numpy as np
 from trajprobe.probes.rules.maze_layout import Layout
 from trajprobe.probes.rules.maze_route import TELEPORT, Route
 from trajprobe.probes.rules.maze_sight import FAINT, SOLID, Sight
-from trajprobe.probes.rules.regions import at, centre, extent, length, pieces, runs
+from trajprobe.probes.rules.regions import at, blur, centre, extent, length, pieces, runs
 
 LONGEST_STEP = 2.5  # cells between two frames, even at an even pace
 LONGEST_LURCH = 1.0  # cells between two frames, when that is four times the usual pace
@@ -49,6 +49,8 @@ def follow_agent(sight: Sight) -> Route:
     left = at(layout.to_goal, places) / layout.route_length
     skipped = float(np.maximum(-np.diff(left), 0)[jumped].sum())
     doubled = np.array([any(blob.solid for blob in rest) for rest in others])
+    doublings = [spell for spell in runs(doubled) if len(spell) > frames / 40]
+    twins = [blob.place for spell in doublings for t in spell for blob in others[t] if blob.solid]
     ghosts = [
         [blob.place for blob in found]
         for found, rest in zip(blobs, others, strict=True)
@@ -56,13 +58,13 @@ def follow_agent(sight: Sight) -> Route:
     ]
     return Route(
         kind="agent",
-        places=_passed(layout, places, jumped),
+        places=np.vstack([_passed(layout, places, jumped), *twins]),
         arrived=arrived,
         progress=1 - float(left[-1]) - skipped,
         skipped=skipped,
-        crossings=_crossings(layout, places),
+        crossings=_crossings(layout, places, jumped),
         jumps=list(places[1:][jumped]),
-        duplicates=[others[spell.start][0].place for spell in runs(doubled) if len(spell) > frames / 40],
+        duplicates=[others[spell.start][0].place for spell in doublings],
         vanishings=[places[np.searchsorted(times, spell.start) - 1] for spell in absences],
         ghosts=[place for found in ghosts for place in found] if len(ghosts) >= GHOST_TIME * frames else [],
         dissolved=any(_is_haze(sight, spell) for spell in absences),
@@ -99,7 +101,7 @@ def _jumps(layout: Layout, places: np.ndarray) -> np.ndarray:
     return (moves > LONGEST_STEP) | lurched | ((gained > TELEPORT) & (moves > 0.5))
 
 
-def _crossings(layout: Layout, places: np.ndarray) -> list[np.ndarray]:
+def _crossings(layout: Layout, places: np.ndarray, jumped: np.ndarray) -> list[np.ndarray]:
     """Between two sightings on the floor, the agent went deep into a wall or came out on its other side."""
     deep, on_floor = at(layout.in_wall, places), np.flatnonzero(at(layout.free, places))
     found = []
@@ -107,7 +109,7 @@ def _crossings(layout: Layout, places: np.ndarray) -> list[np.ndarray]:
         ends = places[[before, min(after, len(places) - 1)]]
         if deep[before:after].any():
             found.append(places[before + deep[before:after].argmax()])
-        elif after < len(places) and length(ends[1] - ends[0]) > 1 and not layout.joined(ends):
+        elif after < len(places) and not jumped[before:after].any() and not layout.joined(ends):
             found.append(ends.mean(0))
     return found
 
@@ -128,6 +130,8 @@ def _passed(layout: Layout, places: np.ndarray, jumped: np.ndarray) -> np.ndarra
 
 def _is_haze(sight: Sight, spell: range) -> bool:
     """Whether the agent's colour is still about while no agent can be seen."""
-    ink = sight.ink[spell.start : spell.stop]
-    amount = np.where(ink > 0.04, ink, 0).sum((1, 2))
-    return bool(np.median(amount) > 0.1 * np.pi / 4 * sight.layout.agent_size**2)
+    size = sight.layout.agent_size
+    ink = np.array([blur(sight.ink[t] * sight.layout.free, size / 4) for t in spell])
+    noise = np.median(ink[:, sight.layout.free])
+    amount = np.where(ink > 0.02 + 4 * noise, ink, 0).sum((1, 2))
+    return bool(np.quantile(amount, 0.75) > 0.1 * np.pi / 4 * size**2)

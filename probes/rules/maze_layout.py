@@ -14,6 +14,7 @@ from trajprobe.probes.rules.regions import (
     centre,
     depth,
     diameter,
+    distance_to,
     grow,
     labelled,
     pieces,
@@ -23,7 +24,6 @@ from trajprobe.probes.rules.regions import (
     walk,
 )
 
-WALL_CONTRAST = 60  # anything this far from the floor's colour is a wall, however dark the other walls are
 CELL_PIXELS = 15  # the size at which a cell is read
 MOST_PIXELS = 250_000
 GRAZE = 0.22  # how far, in cells, a centre may go into a wall
@@ -48,7 +48,7 @@ class Layout:
     @cached_property
     def in_wall(self) -> np.ndarray:
         """Where a centre is too deep in a wall to be grazing it."""
-        return cv2.distanceTransform((~self.free).view(np.uint8), cv2.DIST_L2, 5) > GRAZE * self.cell + 1
+        return distance_to(self.free) > GRAZE * self.cell + 1
 
     @cached_property
     def to_goal(self) -> np.ndarray:
@@ -72,14 +72,15 @@ class Layout:
 
 
 def find_layout(image: np.ndarray, marks: Marks, start_index: int) -> Layout:
-    agent = marks.starts[start_index]
-    goal = next((goal for goal in marks.goals if not (goal & agent).any()), None)
+    start = marks.starts[start_index]
+    agent = start.body
+    goal = next((goal.whole for goal in marks.goals if not (goal.body & agent).any()), None)
     if goal is None:
         raise ValueError("the agent and the goal cannot be told apart in the first frame")
-    goal = marks.whole(goal) & ~grow(agent, 2)
+    goal = goal & ~grow(agent, 2)
     ends = np.array([_inmost(agent), _inmost(goal)])
-    free = _floor(marks, grow(marks.whole(agent) | goal, 1), ends)
-    free = _inside_border(free, ends, grow(agent | goal, diameter(agent)))
+    free = _floor(marks, grow(start.whole | goal, 1), ends)
+    free = _inside_border(free, ends, distance_to(agent | goal) < diameter(agent))
     reached = labelled(free)
     reached = reached == at(reached, ends[0])
 
@@ -97,7 +98,7 @@ def find_layout(image: np.ndarray, marks: Marks, start_index: int) -> Layout:
     window = Window.around((int(low[0]), int(low[1]), int(size[0]), int(size[1])), factor)
     scene = image.astype(np.float32)
     if marks.shows_agent:
-        scene[grow(agent, 1 + diameter(agent) / 10) & free] = marks.floor
+        scene[free & (distance_to(agent) <= 1.5 + diameter(agent) / 5)] = marks.floor + start.under
     layout = Layout(
         window=window,
         marks=marks,
@@ -133,7 +134,7 @@ def _floor(marks: Marks, cleared: np.ndarray, ends: np.ndarray) -> np.ndarray:
     stronger or thicker than they are.
     """
     strength = blur(np.where(cleared, 0, marks.contrast), 0.7)
-    limit = min(max(marks.split, 20), WALL_CONTRAST)
+    limit = marks.limit
     if _connects(strength < 0.7 * limit, ends):
         return strength < limit
     low, high = 0.7 * limit, float(strength.max()) + 1
@@ -158,7 +159,7 @@ def _is_tiled(free: np.ndarray) -> bool:
     _, _, stats, _ = cv2.connectedComponentsWithStats(free.view(np.uint8), connectivity=4)
     width, height, area = stats[1:, 2:][stats[1:, cv2.CC_STAT_AREA] >= 25].T
     tiles = area[(area > 0.6 * width * height) & (np.maximum(width, height) < 1.3 * np.minimum(width, height))]
-    return len(tiles) >= 6 and np.count_nonzero(abs(tiles / np.median(tiles) - 1) < 0.3) >= len(area) / 2
+    return len(tiles) >= 6 and int((abs(tiles / np.median(tiles) - 1) < 0.3).sum()) >= len(area) / 2
 
 
 def _inside_border(free: np.ndarray, ends: np.ndarray, near_ends: np.ndarray) -> np.ndarray:

@@ -17,7 +17,7 @@ def is_line(sight: Sight) -> bool:
     """A line is long and stays where it was drawn; an agent is short or moves on."""
     layout, t = sight.layout, int(sight.lit.sum((1, 2)).argmax())
     longest = max(map(extent, pieces(sight.lit[t])), default=0)
-    stays = sight.lit[t].sum() >= 0.6 * sight.lit[: t + 1].any(0).sum()
+    stays = sight.lit[t].sum() >= max(0.6 * sight.lit[: t + 1].any(0).sum(), 0.4 * sight.lit.any(0).sum())
     return stays and longest > max(1.6 * layout.agent_size, 0.9 * layout.cell) + 2 * sight.footage.blur[t]
 
 

@@ -28,8 +28,8 @@ class Sight:
         self._matrix = np.column_stack([basis, -basis @ marks.floor])
         agent = basis @ (marks.agent - marks.floor)
         # An agent that is a shade of the walls can only be told by its shade.
-        self._scale = np.float32([span * (length(agent[1:]) < DISTINCT), 1, 1])
-        self._agent = np.float32(agent * self._scale)
+        self._scale = np.array([span if length(agent[1:]) < DISTINCT else 0, 1, 1], np.float32)
+        self._agent = (agent * self._scale).astype(np.float32)
         self._scenes = {sigma: self._axes(blur(layout.scene, sigma)) for sigma in set(footage.blur)}
         self.ink = np.stack([self._ink(t) for t in range(len(footage))])
         self.lit = np.stack([self.shapes(t, FAINT) for t in range(len(footage))])
@@ -44,11 +44,11 @@ class Sight:
     def legible(self) -> bool:
         """A redrawn maze is still legible, as long as it has a floor and a solid agent or two on it."""
         layout, legible = self.layout, self.footage.matched.copy()
-        for t in np.flatnonzero(~legible):
+        for t in np.flatnonzero(~legible).tolist():
             floor = np.mean(length(self.footage.frame(t) - layout.marks.floor) < DISTINCT)
             agents = pieces(self.lit[t], layout.agent_size**2 / 8)
-            solid = self.shapes(t, SOLID).any() or not self.lit[t].any()
-            legible[t] = 0.2 * layout.free.mean() < floor < 0.98 and len(agents) <= 3 and solid and bool(agents)
+            solid = self.shapes(t, SOLID).any()
+            legible[t] = 0.2 * layout.free.mean() < floor < 0.98 and 1 <= len(agents) <= 3 and solid
         return self.footage.is_legible(legible)
 
     def redrawn(self) -> list[np.ndarray]:
@@ -59,7 +59,7 @@ class Sight:
         swept, places = grow(layout.start, layout.cell / 2), []
         for before, t in zip([0, *times], times, strict=False):
             # The agent may leave a trail, and the goal may change once it is touched.
-            swept |= grow(self.lit[before : t + 1].any(0), layout.cell / 4 + 2 * self.footage.blur[t])
+            swept |= grow(self.lit[before : t + 1].max(0), layout.cell / 4 + 2 * self.footage.blur[t])
             if (swept & layout.goal).any():
                 swept |= grow(layout.goal, layout.cell / 2)
             now, then = self._axes(self.footage.frame(t)), self._scenes[self.footage.blur[t]]

@@ -5,7 +5,7 @@ import numpy as np
 from trajprobe.probes.records import PickRules, Reading, State
 from trajprobe.probes.rules.footage import Clip, Footage, Window
 from trajprobe.probes.rules.overlay import draw_evidence
-from trajprobe.probes.rules.pick_rings import Ring, find_rings, find_table, find_things
+from trajprobe.probes.rules.pick_rings import OBJECT_CONTRAST, Ring, find_rings, find_table, find_things
 from trajprobe.probes.rules.regions import blur, centre, extent, grow, length, pieces, points, union
 
 WORKING_AREA = 300 * 170
@@ -28,7 +28,7 @@ class PickReader:
             raise ValueError("the first frame does not show two or more separate objects on a plain background")
         self._bodies = union((thing.body for thing in self._things), self._scene)
         self._radius = float(np.median([thing.radius for thing in self._things]))
-        self._mark = max(float(length(np.float32(rules.mark) - self._table.mean((0, 1)))), 100)
+        self._mark = max(float(length(np.array(rules.mark) - self._table.mean((0, 1)))), 100)
         target = np.array(rules.target) * (width, height) / self._window.factor - 0.5
         gaps = [length(points(thing.body) - target).min() for thing in self._things]
         self._target = int(np.argmin(gaps))
@@ -38,7 +38,8 @@ class PickReader:
     def read(self, clip: Clip) -> tuple[Reading, np.ndarray]:
         footage = Footage(clip, self._image, self._window)
         overlay = draw_evidence(footage.last_frame, self._window)
-        if not footage.is_legible(footage.matched):
+        legible = [matched or self._shows_objects(footage.frame(t)) for t, matched in enumerate(footage.matched)]
+        if not footage.is_legible(np.array(legible)):
             return Reading(state="unreadable", evidence=["the scene cannot be made out"]), overlay
         outcome = np.mean([footage.frame(t) for t in footage.ending()], axis=0)
         rings, rest, full = self._marks(footage, outcome, len(footage) - 1)
@@ -82,11 +83,14 @@ class PickReader:
             f"object {ring.thing + 1} has {ring.turn:.0%} of a ring, strength {ring.strength:.2f}" for ring in rings
         ]
         evidence = (evidence or ["no object has a ring"]) + [f"the target is object {self._target + 1}"]
+        width = self._image.shape[1]
         return Reading(
             state=state,
             answer=[f"object{index + 1}" for index in sorted(chosen)],
             violations={kind: len(places) for kind, places in faults.items()},
             comp=comp,
+            places=(self._window.to_picture(places[sorted(chosen)]) / width).round(4).tolist(),
+            tolerance=round(self._radius * self._window.factor / width / 2, 4),
             evidence=evidence + [kind for kind, places in faults.items() if places],
         )
 
@@ -101,8 +105,13 @@ class PickReader:
         ink = np.where(self._bodies, 0, np.maximum(standing - 1.2 * edges, 0)) / self._mark
         noise = float(np.median(standing[~self._bodies])) / self._mark
         full = footage.line_peak(t, RING_WIDTH * self._radius)
-        rings, rest = find_rings(ink.astype(np.float32), self._bodies, self._things, max(FAINT * full, 4 * noise))
+        rings, rest = find_rings(ink.astype(np.float32), self._bodies, self._things, max(FAINT * full / 2, 4 * noise))
         return rings, rest, full
+
+    def _shows_objects(self, frame: np.ndarray) -> bool:
+        """Whether the objects, perhaps in other colours, still stand out from a plain table."""
+        standing = length(frame - self._table) > OBJECT_CONTRAST
+        return bool(standing[self._bodies].mean() > 0.5 and standing[~self._bodies].mean() < 0.1)
 
     def _strokes(self, mask: np.ndarray) -> list[np.ndarray]:
         return [piece for piece in pieces(mask, self._radius) if extent(piece) >= self._radius]

@@ -73,9 +73,13 @@ def at(values: np.ndarray, point: np.ndarray) -> np.ndarray:
     return values[y, x]
 
 
+def distance_to(mask: np.ndarray) -> np.ndarray:
+    return cv2.distanceTransform((~mask).view(np.uint8), cv2.DIST_L2, 5)
+
+
 def depth(mask: np.ndarray) -> np.ndarray:
     """Each pixel's distance to the nearest pixel outside the mask or the picture."""
-    return cv2.distanceTransform(np.pad(mask, 1).view(np.uint8), cv2.DIST_L2, 5)[1:-1, 1:-1]
+    return distance_to(~np.pad(mask, 1))[1:-1, 1:-1]
 
 
 def spine(mask: np.ndarray, slack: float = 0) -> np.ndarray:

@@ -1,0 +1,75 @@
+import shlex
+import sys
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from trajprobe.cli import main
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+LARGE_MODELS = ["wan2.2", "wan2.2-5b", "hunyuanvideo-1.5"]
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs CUDA")
+
+
+@dataclass
+class Outcome:
+    code: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch, tmp_path):
+    """Run the command line in this process, inside the test's own folder. Strings are split; paths stay whole."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*parts):
+        words = [word for part in parts for word in (shlex.split(part) if isinstance(part, str) else [str(part)])]
+        monkeypatch.setattr(sys, "argv", ["probe-trajectory", *words])
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as exit:
+            main()
+        return Outcome(exit.value.code or 0, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def tiny_weights(tmp_path_factory):
+    """The folder of a large model's tiny twin, by name."""
+
+    @cache
+    def folder(name):
+        import tiny
+
+        path = tmp_path_factory.mktemp("weights")
+        tiny.build(name).save_pretrained(path)
+        return path
+
+    return folder
+
+
+@pytest.fixture(params=LARGE_MODELS)
+def large_model(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def real_clips():
+    """Other people's clips, which may not be redistributed and so lie beside the repository."""
+    path = Path(__file__).parents[2] / "shared" / "clips"
+    if not path.is_dir():
+        pytest.skip("the real clips are not beside the repository")
+    return path

@@ -1,0 +1,177 @@
+"""The adapters' settings and placement, on the real pipeline classes."""
+
+import json
+import shutil
+from dataclasses import replace
+from types import SimpleNamespace
+
+import huggingface_hub
+import numpy as np
+import pytest
+import tiny
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+import trajprobe
+from trajprobe.models import resources, weights
+from trajprobe.models.adapter import Generator
+from trajprobe.models.catalog import MODELS, WAN_NEGATIVE_PROMPT, Sampling
+from trajprobe.models.families import FAMILIES
+from trajprobe.models.fit import Fit, crop
+from trajprobe.models.resources import Placement
+
+FRAME = np.random.default_rng(0).integers(256, size=(32, 64, 3), dtype=np.uint8)
+
+
+@pytest.fixture
+def generator(tiny_weights):
+    def make(name, dtype="float32", device="cpu", offload="none", steps=4):
+        model = MODELS[name]
+        sampling = Sampling(steps, 5, model.guidance, 5, model.negative_prompt, dtype)
+        adapter = FAMILIES[model.family].load(tiny_weights(name), sampling, device)
+        return Generator(adapter, model, sampling, Placement(device, offload, device, ""), ["a maze"])
+
+    return make
+
+
+def test_the_adapter_gives_what_the_stock_pipeline_gives_under_the_makers_settings(
+    generator, tiny_weights, large_model
+):
+    ours = generator(large_model)
+    stock = tiny.CLASSES[large_model].from_pretrained(tiny_weights(large_model))
+    if large_model == "hunyuanvideo-1.5":
+        stock.scheduler.set_shift(5)
+        stock.guider, stock.target_size, options = stock.guider.new(guidance_scale=6), 48, {}
+    else:
+        stock.scheduler = type(stock.scheduler).from_config(stock.scheduler.config, flow_shift=5)
+        guidance = {"wan2.2": 3.5, "wan2.2-5b": 5}[large_model]
+        options = {"height": 32, "width": 64, "guidance_scale": guidance, "negative_prompt": WAN_NEGATIVE_PROMPT}
+    expected = stock(
+        image=Image.fromarray(FRAME),
+        prompt="a maze",
+        num_frames=5,
+        num_inference_steps=4,
+        generator=torch.Generator().manual_seed(7),
+        output_type="latent",
+        **options,
+    ).frames
+    assert torch.equal(ours.generate(FRAME, "a maze", 7), expected)
+    assert ours.adapter.pipe.text_encoder is None
+
+
+def test_wan_switches_expert_after_step_15_of_40(generator):
+    ours = generator("wan2.2", "bfloat16", steps=40)
+    with trajprobe.trace(ours.adapter.pipe, at=[15, 16, 20]) as trajectory:
+        ours.generate(FRAME, "a maze", 0)
+    assert [one.expert for one in trajectory.snapshots().values()] == ["high_noise", "low_noise", "low_noise"]
+    assert trajectory.snapshots()[20].sigma == pytest.approx(0.847, abs=1e-3)
+    assert (ours.adapter.pipe.transformer_2.dtype, ours.adapter.pipe.vae.dtype) == (torch.bfloat16, torch.float32)
+
+
+def test_hunyuan_steps_in_float32_around_a_bfloat16_transformer(generator):
+    ours, times = generator("hunyuanvideo-1.5", "bfloat16"), []
+    pipe = ours.adapter.pipe
+    pipe.transformer.time_embed.time_proj.register_forward_pre_hook(lambda _, inputs: times.append(inputs[0]))
+    with trajprobe.trace(pipe, at="all", view="noisy") as trajectory:
+        ours.generate(FRAME, "a maze", 0)
+    assert pipe.transformer.dtype == torch.bfloat16
+    assert torch.equal(torch.cat(times[::2]), pipe.scheduler.timesteps)
+    for snapshot in trajectory.snapshots().values():
+        assert (snapshot.latents != snapshot.latents.bfloat16()).float().mean() > 0.9
+
+
+@pytest.mark.parametrize(
+    ("device", "offload"),
+    [("cpu", "group"), *(pytest.param("cuda", way, marks=pytest.mark.gpu) for way in ("model", "group"))],
+)
+def test_offloading_changes_no_pixel(generator, large_model, device, offload):
+    videos = []
+    for way in ("none", offload):
+        ours = generator(large_model, "bfloat16", device, way)
+        for _ in range(2):  # the second sample starts from where a decode left the models
+            with trajprobe.trace(ours.adapter.pipe) as trajectory:
+                latents = ours.generate(FRAME, "a maze", 0)
+            videos.append(trajectory.video(4))
+            assert np.array_equal(videos[-1], trajprobe.decode(ours.adapter.pipe, latents))
+    assert all(np.array_equal(video, videos[0]) for video in videos)
+
+
+@pytest.mark.parametrize(("free", "expected"), [(84, "none"), (48, "model"), (24, "group")])
+def test_offload_follows_free_memory(free, expected):
+    assert resources.choose_offload(MODELS["wan2.2"], 2, 832 * 480 * 81, free * 1e9) == expected
+
+
+def test_too_little_memory_or_disk_is_refused(tmp_path):
+    with pytest.raises(ValueError, match="GB of RAM"):
+        resources.place(replace(MODELS["wan2.2"], expert_billions=1e5), False, torch.device("cpu"), "bfloat16", 1, None)
+    most = 0.6 * shutil.disk_usage(tmp_path).free
+    resources.require_disk({tmp_path / "not" / "yet": most})
+    with pytest.raises(ValueError, match="GB of disk"):
+        resources.require_disk({tmp_path / "run": most, tmp_path / "cache": most})
+
+
+def test_weights_are_known_by_content_not_by_place(tiny_weights, tmp_path):
+    copy = shutil.copytree(tiny_weights("wan2.2"), tmp_path / "moved")
+    assert weights.fingerprint(copy) == weights.fingerprint(tiny_weights("wan2.2"))
+    file = next(copy.glob("transformer_2/*.safetensors"))
+    file.write_bytes(file.read_bytes()[:-4] + b"\1\2\3\4")
+    assert weights.fingerprint(copy) != weights.fingerprint(tiny_weights("wan2.2"))
+
+
+def test_hunyuans_720p_weights_are_not_run_with_480p_settings(tiny_weights, tmp_path):
+    model, copy = MODELS["hunyuanvideo-1.5"], shutil.copytree(tiny_weights("hunyuanvideo-1.5"), tmp_path / "720")
+    config = copy / "transformer" / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"target_size": 960}))
+    weights.check_folder(copy, model, model.choose_size("1280x720")[1])
+    with pytest.raises(ValueError, match="add --size 720p"):
+        weights.check_folder(copy, model, model.choose_size(None)[1])
+
+
+def test_hub_weights_are_counted_and_found_offline(monkeypatch):
+    files = [SimpleNamespace(file_size=size, will_download=new) for size, new in [(5, True), (7, False), (11, True)]]
+    hub = weights.HubWeights("makers/model", None)
+
+    def pretend(online, cached):
+        def snapshot_download(repo, dry_run=False, **options):
+            if online if dry_run else cached:
+                return files if dry_run else "cached"
+            raise OSError("no route\nand much advice")
+
+        monkeypatch.setattr(huggingface_hub, "snapshot_download", snapshot_download)
+
+    pretend(online=True, cached=False)
+    assert hub.bytes_to_fetch() == 16
+    pretend(online=False, cached=True)
+    assert hub.bytes_to_fetch() == 0
+    pretend(online=False, cached=False)
+    with pytest.raises(ValueError, match=r"makers/model from the hub \(no route\).*--weights"):
+        hub.bytes_to_fetch()
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "image", "expected"),
+    [
+        ("wan2.2", None, (1280, 720), (832, 480)),
+        ("wan2.2", "720P", (1280, 720), (1280, 720)),
+        ("wan2.2", None, (720, 1280), (480, 832)),
+        ("wan2.2", "832 × 480", (512, 512), (832, 480)),
+        ("wan2.2-5b", None, (1280, 720), (1280, 704)),
+        ("hunyuanvideo-1.5", None, (1280, 720), (848, 480)),
+        ("hunyuanvideo-1.5", None, (512, 512), (640, 640)),
+    ],
+)
+def test_frame_sizes(name, size, image, expected):
+    assert MODELS[name].frame_size(MODELS[name].choose_size(size)[0], image) == expected
+
+
+@given(st.integers(8, 400), st.integers(8, 400), st.sampled_from([(832, 480), (112, 112), (64, 128)]))
+def test_a_fit_neither_stretches_nor_cuts(width, height, size):
+    image = np.zeros((height, width, 3), np.uint8)
+    image[: height // 2, : width // 2] = 255
+    fit = Fit.of(image, size)
+    frame, scale = fit(image), min(size[0] / width, size[1] / height)
+    assert frame.shape == (size[1], size[0], 3)
+    assert fit.box[2:] == pytest.approx((width * scale, height * scale), abs=0.51)
+    assert crop(frame, fit.box).mean() == pytest.approx(image.mean(), abs=4)

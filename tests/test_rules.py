@@ -1,0 +1,141 @@
+"""The rule rater on planted faults and on mazes unlike the built-in ones. benchmarks/reader.py gives rates."""
+
+import json
+
+import cv2
+import numpy as np
+import pytest
+from planted import KINDS, Case, Damage
+
+from trajprobe.probes.labels import label_pair
+from trajprobe.probes.media import read_frames, read_image, write_video
+from trajprobe.probes.records import MazeRules, PickRules
+from trajprobe.probes.rules import read_clip
+
+SOFT = Damage(blur=0.1, drift=0.8, grain=3, crf=28, pace=0.7)
+VIOLATIONS = {"wall": "wall_crossing", "jump": "jump", "gap": "jump", "vanish": "vanished", "redraw": "scene_changed"}
+
+
+def read(case, path, damage):
+    case.write(path, damage)
+    return read_clip(lambda: read_frames(path), case.rules, case.first_frame)[0]
+
+
+@pytest.mark.parametrize(("form", "fault"), KINDS)
+def test_a_planted_fault_reads_the_same_sharp_and_soft(form, fault, tmp_path):
+    case = Case(KINDS.index((form, fault)), form, fault)
+    sharp, soft = (read(case, tmp_path / "clip.mp4", damage) for damage in (Damage(), SOFT))
+    assert sharp.state == soft.state == case.state
+    assert label_pair(sharp, soft) == ("stable" if case.state in ("right", "wrong") else "unreadable")
+    assert (sharp.final == 1) == (fault == "none")
+    if fault in VIOLATIONS:
+        assert {kind for kind, count in sharp.violations.items() if count} >= {VIOLATIONS[fault]}
+    if fault in ("still", "jump", "noise"):
+        assert sharp.final == soft.final == 0
+
+
+@pytest.mark.parametrize("form", ["agent", "line"])
+def test_another_wrong_route_is_another_answer(form, tmp_path):
+    short, astray = (read(Case(5, form, fault), tmp_path / "clip.mp4", SOFT) for fault in ("short", "dead_end"))
+    assert label_pair(short, astray) == "wrong_to_wrong"
+
+
+def draw_maze(floor, wall, goal, *, thin=False, ruled=None, gates=False):
+    """Three by three rooms of 80 pixels. The route runs down the left, along the bottom and up to the top right."""
+    image = np.full((400, 400, 3), floor, np.uint8)
+    for at in range(80, 321, 40) if ruled else []:
+        cv2.line(image, (at, 80), (at, 320), ruled, 2)
+        cv2.line(image, (80, at), (320, at), ruled, 2)
+    for ends in [
+        (80, 80, 320, 80),
+        (80, 320, 320, 320),
+        (80, 80, 80, 320),
+        (320, 80, 320, 320),
+        (160, 80, 160, 240),
+        (240, 80, 240, 240),
+    ]:
+        cv2.line(image, ends[:2], ends[2:], wall, 3 if thin else 24)
+    for x in (120, 280) if gates else []:
+        cv2.rectangle(image, (x - 25, 60), (x + 25, 95), floor, -1)
+    cv2.rectangle(image, (265, 105), (295, 135), goal, -1)
+    return image
+
+
+def roll(board, agent, corners):
+    places = np.vstack([np.linspace(a, b, 12) for a, b in zip(corners, corners[1:], strict=False)]).astype(int)  # noqa: RUF007
+    return [cv2.circle(board.copy(), place.tolist(), 15, agent, -1, cv2.LINE_AA) for place in places]
+
+
+WHITE, BLACK, RED, GREEN = (255, 255, 255), (0, 0, 0), (230, 20, 20), (0, 170, 0)
+LEGAL = [(120, 120), (120, 280), (280, 280), (280, 120)]
+
+
+@pytest.mark.parametrize(
+    ("floor", "wall", "agent", "goal", "style"),
+    [
+        (WHITE, BLACK, RED, GREEN, {"thin": True}),
+        (BLACK, WHITE, (255, 220, 0), (0, 80, 255), {}),
+        ((30, 30, 60), (40, 80, 255), (255, 220, 0), RED, {"thin": True}),
+        (WHITE, (170, 215, 230), (0, 0, 255), GREEN, {"ruled": (60, 60, 60)}),
+        (WHITE, BLACK, RED, GREEN, {"thin": True, "ruled": (190, 190, 190)}),
+        (WHITE, BLACK, RED, RED, {}),
+        (WHITE, (150, 90, 40), (128, 128, 128), GREEN, {}),
+        (WHITE, BLACK, (128, 128, 128), GREEN, {}),
+        (WHITE, BLACK, RED, GREEN, {"thin": True, "gates": True}),
+    ],
+)
+def test_mazes_in_other_styles(floor, wall, agent, goal, style):
+    board, rules = draw_maze(floor, wall, goal, **style), MazeRules(agent=agent, goal=goal, floor=floor)
+
+    def state(corners):
+        return read_clip(lambda: iter(roll(board, agent, corners)), rules)[0].state
+
+    assert state(LEGAL) == "right"
+    assert state(LEGAL[:3]) == "wrong"
+    assert state([*LEGAL, LEGAL[2]]) == "wrong"  # leaves the goal again
+    assert state([LEGAL[0], (200, 120), LEGAL[3]]) == "wrong"
+    assert state([LEGAL[0], (120, 200), (200, 200), (200, 280), *LEGAL[2:]]) == "wrong"
+    assert state([LEGAL[0], (120, 40), (280, 40), LEGAL[3]]) == "wrong"  # round the outside
+
+
+def test_a_maze_without_a_route_is_an_error_not_a_pass():
+    board = cv2.line(draw_maze(WHITE, BLACK, GREEN, thin=True), (240, 200), (320, 200), BLACK, 3)
+    with pytest.raises(ValueError, match="no route"):
+        read_clip(lambda: iter(roll(board, RED, LEGAL)), MazeRules(agent=RED, goal=GREEN, floor=WHITE))
+
+
+def test_an_agent_that_fades_to_haze_is_unreadable():
+    board = draw_maze(WHITE, BLACK, GREEN)
+    frames = roll(board, RED, LEGAL)
+    frames[8:] = [np.mean(frames[8:], axis=0).astype(np.uint8) // 2 + board // 2] * 28
+    assert read_clip(lambda: iter(frames), MazeRules(agent=RED, goal=GREEN, floor=WHITE))[0].state == "unreadable"
+
+
+@pytest.mark.parametrize("rules", [MazeRules(agent=RED, goal=GREEN, floor=WHITE), PickRules(target=(0.5, 0.5))])
+@pytest.mark.parametrize("spread", [0, 20, 128])
+def test_noise_or_blank_from_the_first_frame_is_unreadable(rules, spread):
+    frames = np.random.default_rng(0).integers(128 - spread, 128 + max(spread, 1), (9, 120, 160, 3), dtype=np.uint8)
+    assert read_clip(lambda: iter(frames), rules)[0].state == "unreadable"
+
+
+def test_read_prints_json_and_draws_its_evidence(cli, tmp_path):
+    write_video(
+        tmp_path / "my clip.mp4", roll(draw_maze(WHITE, BLACK, GREEN), RED, [LEGAL[0], (200, 120), LEGAL[3]]), 16
+    )
+    done = cli("read 'my clip.mp4' --task maze --agent red --goal 00aa00 --floor 255,255,255 --json --overlay seen.png")
+    reading = json.loads(done.out)
+    assert (reading["state"], reading["violations"]["wall_crossing"]) == ("wrong", 2)
+    assert (reading["comp"], reading["rub"], reading["final"]) == (1, 0.8667, 0.8667)
+    assert (read_image(tmp_path / "seen.png") == (240, 228, 66)).all(axis=2).any()
+    assert "wall_crossing 2" in cli("read 'my clip.mp4' --agent red --goal green --floor white").out
+    assert "no goal of the colour #0000ff" in cli("read 'my clip.mp4' --agent red --goal blue --floor white").err
+    assert "--floor" in cli("read 'my clip.mp4' --agent red --goal green").err
+    assert "--agent: 'rouge' is not a colour" in cli("read 'my clip.mp4' --agent rouge --goal green --floor white").err
+
+
+def test_read_takes_a_pick_clip(cli, tmp_path):
+    case = Case(0, "pick", "none")
+    case.write(tmp_path / "clip.mp4", Damage())
+    x, y = case.rules.target
+    assert json.loads(cli(f"read clip.mp4 --task pick_unique --target {x},{y} --json").out)["state"] == "right"
+    assert "on no object" in cli("read clip.mp4 --task pick_unique --target 0,0").err
