@@ -22,8 +22,8 @@ from trajprobe.probes.tasks import draw_scene
 from trajprobe.probes.tasks.canvas import LEVELS, MINI
 
 STRIDE, CHANNELS, TEXT_TOKENS, SHIFT = 16, 8, 8, 5.0
-VAE_CLIPS, VAE_UPDATES = 2_000, 3_000
-EXAMPLES, UPDATES, BATCH = 24_000, 3_500, 32
+VAE_CLIPS, VAE_UPDATES = 2_000, 2_600
+EXAMPLES, UPDATES, BATCH = 20_000, 3_200, 32
 
 
 def draw_clips(rng: np.random.Generator, count: int) -> tuple[torch.Tensor, list[str]]:
@@ -38,29 +38,37 @@ def draw_clips(rng: np.random.Generator, count: int) -> tuple[torch.Tensor, list
     return torch.from_numpy(clips).permute(0, 4, 1, 2, 3), prompts
 
 
-def optimise(model: torch.nn.Module, loss_at: Callable[[int], torch.Tensor], updates: int, rate: float) -> None:
+def orthogonalised(matrix: torch.Tensor) -> torch.Tensor:
+    """Muon's Newton-Schulz iteration. torch.optim.Muon runs it in bfloat16, which most CPUs can only emulate."""
+    if matrix.shape[0] > matrix.shape[1]:
+        return orthogonalised(matrix.T).T
+    matrix = matrix / (matrix.norm() + 1e-7)
+    for _ in range(5):
+        gram = matrix @ matrix.T
+        matrix = 3.4445 * matrix + (2.0315 * gram @ gram - 4.775 * gram) @ matrix
+    return matrix
+
+
+def optimise(model: torch.nn.Module, loss_at: Callable[[int], torch.Tensor], updates: int, peak_rate: float) -> None:
     """Muon on the inner weight matrices and AdamW on the rest, with a warm-up and a linear decay."""
     edges = ("conv_in", "conv_out", "quant_conv", "patch_embedding", "proj_out")
     named = dict(model.named_parameters())
     inner = {n: p for n, p in named.items() if n.endswith("weight") and p.ndim > 1 and not any(e in n for e in edges)}
-    matrices = {name: weight.detach().flatten(1) for name, weight in inner.items()}  # views: Muon takes only 2-D
-    optimisers = [
-        torch.optim.Muon(matrices.values(), lr=rate, weight_decay=0.02, adjust_lr_fn="match_rms_adamw"),
-        torch.optim.AdamW([p for n, p in named.items() if n not in inner], lr=rate, betas=(0.9, 0.98), weight_decay=0),
-    ]
+    momenta = {name: torch.zeros_like(weight) for name, weight in inner.items()}
+    adam = torch.optim.AdamW([p for n, p in named.items() if n not in inner], betas=(0.9, 0.98), weight_decay=0)
     began, losses = time.monotonic(), []
     for update in range(updates):
-        with torch.autocast("cpu", torch.bfloat16):
-            loss = loss_at(update)
+        loss = loss_at(update)
         model.zero_grad()
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        for name, matrix in matrices.items():
-            grad = inner[name].grad
-            matrix.grad = None if grad is None else grad.flatten(1)
-        for optimiser in optimisers:
-            optimiser.param_groups[0]["lr"] = rate * min((update + 1) / 50, 1, 2 * (1 - update / updates))
-            optimiser.step()
+        rate = adam.param_groups[0]["lr"] = peak_rate * min((update + 1) / 50, 1, 2 * (1 - update / updates))
+        adam.step()
+        for name, weight in inner.items():
+            if weight.grad is not None:
+                step = orthogonalised(weight.grad.lerp(momenta[name].lerp_(weight.grad, 0.05), 0.95).flatten(1))
+                size = 0.2 * math.sqrt(max(step.shape))  # that of an AdamW step, so one rate serves both
+                weight.detach().mul_(1 - 0.02 * rate).sub_(step.reshape(weight.shape), alpha=rate * size)
         losses.append(loss.item())
         if (update + 1) % 100 == 0:
             print(
@@ -90,8 +98,8 @@ def train_vae(rng: np.random.Generator) -> AutoencoderKLWan:
         video = torch.stack(crops) / 127.5 - 1
         # Some clips fade towards their first frame, so that the VAE can show faint things as a full-size one does.
         video = torch.lerp(video[:, :, :1], video, (4 * torch.rand(batch, 1, 1, 1, 1)).clamp(max=1))
-        latents = vae.encode(video).latent_dist.mode().float()
-        decoded = vae.decode(latents + 0.12 * torch.randn_like(latents)).sample.float()
+        latents = vae.encode(video).latent_dist.mode()
+        decoded = vae.decode(latents + 0.12 * torch.randn_like(latents)).sample
         weight = 1 + 2 * ((video - video[:, :, :1]).abs().amax(1, keepdim=True) > 0.1)
         error = torch.nn.functional.smooth_l1_loss(decoded, video, beta=0.2, reduction="none")
         return (weight * error).mean() + 0.004 * latents.square().mean()
@@ -133,11 +141,10 @@ def encode_examples(rng: np.random.Generator, pipe: WanImageToVideoPipeline) -> 
     for _ in range(math.ceil(EXAMPLES / 16)):
         clips, prompts = draw_clips(rng, 16)
         video = clips / 127.5 - 1
-        with torch.autocast("cpu", torch.bfloat16):
-            parts["target"].append((pipe.vae.encode(video).latent_dist.mode().float() - mean) / std)
-            # With a batch size of 1 the pipeline makes one mask, so the images are encoded together here.
-            video[:, :, 1:] = 0
-            image = (pipe.vae.encode(video).latent_dist.mode().float() - mean) / std
+        parts["target"].append((pipe.vae.encode(video).latent_dist.mode() - mean) / std)
+        # With a batch size of 1 the pipeline makes one mask, so the images are encoded together here.
+        video[:, :, 1:] = 0
+        image = (pipe.vae.encode(video).latent_dist.mode() - mean) / std
         mask = torch.zeros_like(image[:, :4])
         mask[:, :, 0] = 1
         parts["condition"].append(torch.cat([mask, image], 1))
@@ -154,7 +161,7 @@ def train_transformer(transformer: WanTransformer3DModel, examples: dict[str, to
         noisy = torch.lerp(target, noise, sigma.view(-1, 1, 1, 1, 1))
         inputs = torch.cat([noisy, examples["condition"][chosen]], 1)
         velocity = transformer(inputs, 1000 * sigma, examples["text"][chosen]).sample
-        return torch.nn.functional.mse_loss(velocity.float(), noise - target)
+        return torch.nn.functional.mse_loss(velocity, noise - target)
 
     optimise(transformer, loss_at, UPDATES, 2e-3)
 
