@@ -171,7 +171,7 @@ class Case:
         grain = self.rng.standard_normal((self.size[1] + self.frames, self.size[0], 3), np.float32)
         with av.open(path, "w") as container:
             stream = container.add_stream("libx264", rate=16, options={"crf": str(damage.crf), "preset": "veryfast"})
-            stream.width, stream.height = self.size
+            stream.codec_context.width, stream.codec_context.height = self.size
             for t, time in enumerate(np.linspace(0, 1, self.frames)):
                 share = min(4 * time, 1) if damage.sharp_start else 1
                 image = self._fit(draw(min(time / damage.pace, 1))).astype(np.float32)

@@ -50,7 +50,8 @@ def _decode(container: av.container.InputContainer) -> Iterator[np.ndarray]:
         raise ValueError("it has no video stream in a known format")
     stream = container.streams.video[0]
     stream.codec_context.options = {"err_detect": "explode"}
-    _check_pixels(stream.width, stream.height)
+    size = stream.codec_context.width, stream.codec_context.height
+    _check_pixels(*size)
     converter = av.video.reformatter.VideoReformatter()
     packets, end = 0, 0.0
     for packet in container.demux():
@@ -64,7 +65,7 @@ def _decode(container: av.container.InputContainer) -> Iterator[np.ndarray]:
         for frame in stream.decode(packet):
             if packet.is_corrupt or frame.is_corrupt:
                 raise ValueError("a frame is damaged")
-            rgb = converter.reformat(frame, stream.width, stream.height, "rgb24").to_ndarray()
+            rgb = converter.reformat(frame, *size, "rgb24").to_ndarray()
             yield np.ascontiguousarray(np.rot90(rgb, round(frame.rotation / 90)))
     # MP4 and MOV state their frame count; Matroska and WebM only their duration.
     whole = packets >= stream.frames if stream.frames else end >= (container.duration or 0) / av.time_base - 0.25
@@ -79,8 +80,9 @@ def write_video(path: Path, frames: Iterable[np.ndarray], fps: float) -> None:
         # A fixed thread count makes the bytes the same on every machine with this encoder.
         options = {"crf": "12", "preset": "veryfast", "threads": "1" if len(first) < 240 else "4"}
         stream = container.add_stream("libx264", rate=round(fps), options=options)
-        stream.height, stream.width = first.shape[:2]
-        stream.pix_fmt, stream.codec_context.colorspace = "yuv420p", _BT601
+        codec = stream.codec_context
+        codec.height, codec.width = first.shape[:2]
+        codec.pix_fmt, codec.colorspace = "yuv420p", _BT601
         for frame in itertools.chain([first], frames):
             container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))
         container.mux(stream.encode())

@@ -52,10 +52,10 @@ def tiny_weights(tmp_path_factory):
 
     @cache
     def folder(name):
-        import tiny
+        import twins
 
         path = tmp_path_factory.mktemp("weights")
-        tiny.build(name).save_pretrained(path)
+        twins.build(name).save_pretrained(path)
         return path
 
     return folder

@@ -8,8 +8,8 @@ from types import SimpleNamespace
 import huggingface_hub
 import numpy as np
 import pytest
-import tiny
 import torch
+import twins
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -40,7 +40,7 @@ def test_the_adapter_gives_what_the_stock_pipeline_gives_under_the_makers_settin
     generator, tiny_weights, large_model
 ):
     ours = generator(large_model)
-    stock = tiny.CLASSES[large_model].from_pretrained(tiny_weights(large_model))
+    stock = twins.CLASSES[large_model].from_pretrained(tiny_weights(large_model))
     if large_model == "hunyuanvideo-1.5":
         stock.scheduler.set_shift(5)
         stock.guider, stock.target_size, options = stock.guider.new(guidance_scale=6), 48, {}

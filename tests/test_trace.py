@@ -4,8 +4,8 @@ import inspect
 
 import numpy as np
 import pytest
-import tiny
 import torch
+import twins
 from diffusers import DDIMScheduler, FlowMatchEulerDiscreteScheduler, UniPCMultistepScheduler, WanPipeline
 from hypothesis import given
 from hypothesis import strategies as st
@@ -20,7 +20,7 @@ IMAGE = Image.fromarray(np.random.default_rng(0).integers(256, size=(32, 32, 3),
 @pytest.fixture
 def load(tiny_weights):
     def load(name="wan2.2", dtype=torch.float32):
-        pipe = tiny.CLASSES[name].from_pretrained(tiny_weights(name), dtype=dtype)
+        pipe = twins.CLASSES[name].from_pretrained(tiny_weights(name), dtype=dtype)
         pipe.set_progress_bar_config(disable=True)
         pipe.tokenizer_max_length = pipe.tokenizer_2_max_length = 8
         return pipe

@@ -130,8 +130,8 @@ def _passed(layout: Layout, places: np.ndarray, jumped: np.ndarray) -> np.ndarra
 
 def _is_haze(sight: Sight, spell: range) -> bool:
     """Whether the agent's colour is still about while no agent can be seen."""
-    size = sight.layout.agent_size
-    ink = np.array([blur(sight.ink[t] * sight.layout.free, size / 4) for t in spell])
-    noise = np.median(ink[:, sight.layout.free])
-    amount = np.where(ink > 0.02 + 4 * noise, ink, 0).sum((1, 2))
+    size, free = sight.layout.agent_size, sight.layout.free
+    ink = np.array([blur(sight.ink[t], size / 4) for t in spell])
+    noise = np.median(ink)  # walls included, since haze may fill most of the floor
+    amount = np.where(free & (ink > 0.02 + 4 * noise), ink, 0).sum((1, 2))
     return bool(np.quantile(amount, 0.75) > 0.1 * np.pi / 4 * size**2)

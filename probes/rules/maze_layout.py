@@ -148,6 +148,8 @@ def _floor(marks: Marks, cleared: np.ndarray, ends: np.ndarray) -> np.ndarray:
                 strong = union(pieces(strength > max(1.4 * high, limit), 3 * side**2), strength)
                 if _connects(free := (thick < limit) & ~strong, ends):
                     return free
+                if np.count_nonzero(thick >= limit) > 2 * np.count_nonzero(strong):
+                    return thick < limit  # pale thick walls lie over darker lines
                 break
     if high <= limit:
         return strength < limit
@@ -158,7 +160,7 @@ def _is_tiled(free: np.ndarray) -> bool:
     """Whether the floor falls into many squarish parts of one size."""
     _, _, stats, _ = cv2.connectedComponentsWithStats(free.view(np.uint8), connectivity=4)
     width, height, area = stats[1:, 2:][stats[1:, cv2.CC_STAT_AREA] >= 25].T
-    tiles = area[(area > 0.6 * width * height) & (np.maximum(width, height) < 1.3 * np.minimum(width, height))]
+    tiles = area[(area > 0.6 * width * height) & (np.maximum(width, height) < 1.5 * np.minimum(width, height))]
     return len(tiles) >= 6 and int((abs(tiles / np.median(tiles) - 1) < 0.3).sum()) >= len(area) / 2
 
 
