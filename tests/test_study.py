@@ -5,9 +5,12 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
+import huggingface_hub
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -80,6 +83,20 @@ def test_each_large_model_runs_the_whole_command(cli, tiny_weights, large_model,
     assert list(run.pairs.label) == ["unreadable"] * 6
     assert list(run.scores.final) == [0, 0]
     assert np.shape(list(read_frames(run.path / run.readings["clip"][0]))) == (5, 160, 288, 3)
+
+
+def test_a_run_from_the_hub_stays_at_its_commit(cli, tiny_weights, monkeypatch, tmp_path):
+    snapshot, asked = shutil.copytree(tiny_weights("wan2.2"), tmp_path / "abc123"), []
+
+    def snapshot_download(repo, revision, dry_run=False, **_):
+        asked.append((repo, revision))
+        return [] if dry_run else snapshot
+
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", snapshot_download)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=1e12))
+    for limit in (1, 2):
+        assert cli(f"--model wan2.2 --device cpu --size 288x160 --frames 5 --steps 1 --limit {limit}").code == 0
+    assert asked == [("Wan-AI/Wan2.2-I2V-A14B-Diffusers", revision) for revision in (None, None, "abc123", "abc123")]
 
 
 def test_a_sample_depends_on_its_instance_and_seed_alone(cli):

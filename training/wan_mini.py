@@ -23,7 +23,8 @@ from trajprobe.probes.tasks.canvas import LEVELS, MINI
 
 STRIDE, CHANNELS, TEXT_TOKENS, SHIFT = 16, 8, 8, 5.0
 VAE_CLIPS, VAE_UPDATES = 2_000, 2_600
-EXAMPLES, UPDATES, BATCH = 20_000, 3_200, 32
+# Stopped early on purpose: a model that is always right from step 1 has no transitions to show.
+EXAMPLES, UPDATES, BATCH = 20_000, 1_200, 32
 
 
 def draw_clips(rng: np.random.Generator, count: int) -> tuple[torch.Tensor, list[str]]:
@@ -49,20 +50,20 @@ def orthogonalised(matrix: torch.Tensor) -> torch.Tensor:
     return matrix
 
 
-def optimise(model: torch.nn.Module, loss_at: Callable[[int], torch.Tensor], updates: int, peak_rate: float) -> None:
-    """Muon on the inner weight matrices and AdamW on the rest, with a warm-up and a linear decay."""
+def optimise(model: torch.nn.Module, loss_at: Callable[[int], torch.Tensor], peak_rates: np.ndarray) -> None:
+    """Muon on the inner weight matrices and AdamW on the rest: one update for each rate, with a warm-up."""
     edges = ("conv_in", "conv_out", "quant_conv", "patch_embedding", "proj_out")
     named = dict(model.named_parameters())
     inner = {n: p for n, p in named.items() if n.endswith("weight") and p.ndim > 1 and not any(e in n for e in edges)}
     momenta = {name: torch.zeros_like(weight) for name, weight in inner.items()}
     adam = torch.optim.AdamW([p for n, p in named.items() if n not in inner], betas=(0.9, 0.98), weight_decay=0)
     began, losses = time.monotonic(), []
-    for update in range(updates):
+    for update, peak_rate in enumerate(peak_rates.tolist()):
         loss = loss_at(update)
         model.zero_grad()
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        rate = adam.param_groups[0]["lr"] = peak_rate * min((update + 1) / 50, 1, 2 * (1 - update / updates))
+        rate = adam.param_groups[0]["lr"] = peak_rate * min((update + 1) / 50, 1)
         adam.step()
         for name, weight in inner.items():
             if weight.grad is not None:
@@ -71,9 +72,7 @@ def optimise(model: torch.nn.Module, loss_at: Callable[[int], torch.Tensor], upd
                 weight.detach().mul_(1 - 0.02 * rate).sub_(step.reshape(weight.shape), alpha=rate * size)
         losses.append(loss.item())
         if (update + 1) % 100 == 0:
-            print(
-                f"{update + 1}/{updates} loss {np.mean(losses[-100:]):.5f} {time.monotonic() - began:.0f} s", flush=True
-            )
+            print(f"{update + 1} loss {np.mean(losses[-100:]):.5f} {time.monotonic() - began:.0f} s", flush=True)
 
 
 def train_vae(rng: np.random.Generator) -> AutoencoderKLWan:
@@ -104,7 +103,7 @@ def train_vae(rng: np.random.Generator) -> AutoencoderKLWan:
         error = torch.nn.functional.smooth_l1_loss(decoded, video, beta=0.2, reduction="none")
         return (weight * error).mean() + 0.004 * latents.square().mean()
 
-    optimise(vae, loss_at, VAE_UPDATES, 3e-3)
+    optimise(vae, loss_at, 3e-3 * np.minimum(2 * (1 - np.arange(VAE_UPDATES) / VAE_UPDATES), 1))
     with torch.no_grad():
         latents = vae.encode(clips[:128] / 127.5 - 1).latent_dist.mode().transpose(0, 1).flatten(1)
     vae.register_to_config(latents_mean=latents.mean(1).tolist(), latents_std=latents.std(1).tolist())
@@ -163,7 +162,7 @@ def train_transformer(transformer: WanTransformer3DModel, examples: dict[str, to
         velocity = transformer(inputs, 1000 * sigma, examples["text"][chosen]).sample
         return torch.nn.functional.mse_loss(velocity, noise - target)
 
-    optimise(transformer, loss_at, UPDATES, 2e-3)
+    optimise(transformer, loss_at, np.full(UPDATES, 2e-3))
 
 
 def main(work: Path) -> None:
