@@ -38,19 +38,22 @@ class Adapter(ABC):
         """Which of several transformers runs at this timestep."""
         return None
 
-    @torch.no_grad()
     def decode(self, latents: torch.Tensor) -> np.ndarray:
         """One video's latents, (channels, frames, height, width) or a batch of one, as uint8 frames."""
         batch = latents[None] if latents.ndim == 4 else latents
         if batch.ndim != 5 or len(batch) != 1:
             raise ValueError(f"expected one video's latents, not the shape {tuple(latents.shape)}; decode latents[i]")
+        return self.decode_batch(batch)[0]
+
+    @torch.no_grad()
+    def decode_batch(self, batch: torch.Tensor) -> np.ndarray:
         batch = batch.to(self.pipe._execution_device, self.pipe.vae.dtype)
-        video = self.pipe.vae.decode(self.denormalise(batch), return_dict=False)[0][0]
-        if not torch.isfinite(video).all():
+        videos = self.pipe.vae.decode(self.denormalise(batch), return_dict=False)[0]
+        if not torch.isfinite(videos).all():
             raise ValueError("the decoded video is not finite (NaN or infinity)")
         # The same arithmetic as Diffusers' PIL output, done where the video is.
-        pixels = (video * 0.5 + 0.5).clamp_(0, 1).float().mul_(255).round_().to(torch.uint8)
-        return pixels.permute(1, 2, 3, 0).contiguous().cpu().numpy()
+        pixels = (videos * 0.5 + 0.5).clamp_(0, 1).float().mul_(255).round_().to(torch.uint8)
+        return pixels.permute(0, 2, 3, 4, 1).contiguous().cpu().numpy()
 
     @classmethod
     @abstractmethod

@@ -41,6 +41,7 @@ class Model:
     text_tokens: int
     experts: int = 1
     first_frame_in_latents: bool = False
+    decode_batch: int = 1  # snapshots decoded at once
     # For planning memory: billions of parameters, and estimated working bytes per pixel of every frame.
     expert_billions: float = 0
     encoder_billions: float = 0
@@ -103,6 +104,7 @@ MODELS = {
             guidance=1,
             negative_prompt="",
             text_tokens=8,
+            decode_batch=8,
         ),
         Model(
             name="wan2.2",

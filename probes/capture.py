@@ -62,11 +62,14 @@ class Camera:
             save_file(latents, partial / "snapshots.safetensors")
 
     def decode(self, sample: Sample) -> None:
+        model, steps = self._plan.model, self._plan.settings.captured
         latents = load_file(self._run.sample(sample) / "snapshots.safetensors")
+        batches = torch.cat([latents[f"step_{step}"] for step in steps]).split(model.decode_batch)
+        videos = (video for batch in batches for video in self.generator.adapter.decode_batch(batch))
         with whole(self._run.clips(sample), folder=True) as partial:
             digests = {}
-            for step in self._plan.settings.captured:
+            for step, video in zip(steps, videos, strict=True):
                 path = partial / self._run.clip(sample, step).name
-                write_video(path, self.generator.adapter.decode(latents[f"step_{step}"]), self._plan.model.fps)
+                write_video(path, video, model.fps)
                 digests[step] = file_digest(path)
             (partial / "clips.json").write_bytes(ClipsRecord(clips=digests).to_bytes())

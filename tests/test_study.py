@@ -148,7 +148,7 @@ def test_a_failed_decode_is_an_error_and_costs_no_denoising(cli, monkeypatch):
         raise torch.OutOfMemoryError("out of memory")
 
     with monkeypatch.context() as patch:
-        patch.setattr(Adapter, "decode", run_out)
+        patch.setattr(Adapter, "decode_batch", run_out)
         done = cli("--steps 4 --limit 5 --out run")
     assert done.code == 1 and "3 samples in a row" in done.err and "3 of 5 samples have errors" in done.out
     scores = pd.read_csv("run/scores.csv")
