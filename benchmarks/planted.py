@@ -162,19 +162,21 @@ class Case:
             )
         return image
 
+    def frame(self, progress):
+        return (self._pick_frame if self.form == "pick" else self._maze_frame)(progress)
+
     def _fit(self, image):
         image = cv2.resize(image, self.size, interpolation=cv2.INTER_AREA)
         return cv2.remap(image, *self.bend, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE) if self.bend else image
 
     def write(self, path: Path, damage: Damage) -> Path:
-        draw = self._pick_frame if self.form == "pick" else self._maze_frame
         grain = self.rng.standard_normal((self.size[1] + self.frames, self.size[0], 3), np.float32)
         with av.open(path, "w") as container:
             stream = container.add_stream("libx264", rate=16, options={"crf": str(damage.crf), "preset": "veryfast"})
             stream.codec_context.width, stream.codec_context.height = self.size
             for t, time in enumerate(np.linspace(0, 1, self.frames)):
                 share = min(4 * time, 1) if damage.sharp_start else 1
-                image = self._fit(draw(min(time / damage.pace, 1))).astype(np.float32)
+                image = self._fit(self.frame(min(time / damage.pace, 1))).astype(np.float32)
                 if sigma := share * damage.blur * self.unit * self.size[0] / WIDE.width:
                     image = cv2.GaussianBlur(image, (0, 0), sigma)
                 drift = damage.drift * (share if damage.sharp_start else 0.3 + 0.7 * time)

@@ -23,10 +23,14 @@ def label_pair(before: Reading, after: Reading, *, several_is_wrong: bool = Fals
 
 
 def same_answer(one: Reading, other: Reading) -> bool:
-    """Equal answers, or routes that differ only by which side of a cell's edge they graze."""
+    """Equal answers, or ones that differ only in faint ink or by which side of a cell's edge they graze."""
     if one.answer == other.answer:
         return True
     if not one.places or not other.places:
         return False
-    gaps = np.linalg.norm(np.array(one.places)[:, None] - np.array(other.places), axis=2)
-    return bool(max(gaps.min(0).max(), gaps.min(1).max()) <= min(one.tolerance, other.tolerance))
+    return max(_farthest(one, other), _farthest(other, one)) <= min(one.tolerance, other.tolerance)
+
+
+def _farthest(one: Reading, other: Reading) -> float:
+    gaps = np.linalg.norm(np.array(one.places)[:, None] - np.array(other.places + other.fringe), axis=2)
+    return float(gaps.min(1).max())

@@ -169,7 +169,8 @@ class Reading(Record):
     """What one rater sees in one snapshot.
 
     `violations` counts breaches per rubric item. `places` holds the points that make up the answer, in picture
-    widths; two answers whose places all lie within `tolerance` of each other are the same.
+    widths, and `fringe` those that are too faint to count for or against it. Two answers are the same if each one's
+    places lie within `tolerance` of the other's places or fringe.
     """
 
     state: State
@@ -178,6 +179,7 @@ class Reading(Record):
     comp: float = 0
     evidence: list[str]
     places: list[tuple[float, float]] = Field(default_factory=list)
+    fringe: list[tuple[float, float]] = Field(default_factory=list)
     tolerance: float = 0
 
     @property

@@ -49,6 +49,14 @@ def test_grazing_a_cells_edge_is_no_new_answer_but_a_cell_further_is():
     assert label_pair(stops_at(1), stops_at(2)) == "wrong_to_wrong"
 
 
+def test_faint_ink_counts_neither_for_nor_against_an_answer():
+    short = reading("wrong", "a", places=[(0, 0)], tolerance=0.6)
+    fading = reading("wrong", "a", "b", places=[(0, 0)], fringe=[(1, 0)], tolerance=0.6)
+    long = reading("wrong", "a", "b", "c", places=[(0, 0), (1, 0)], tolerance=0.6)
+    assert label_pair(short, fading) == label_pair(fading, long) == "stable"
+    assert label_pair(short, long) == "wrong_to_wrong"
+
+
 def test_scores_follow_vgi_bench():
     one = reading("wrong", comp=0.5, violations={"a": 0, "b": 1, "c": 2})
     assert (one.rub, one.final) == (0.6111, 0.3055)

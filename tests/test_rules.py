@@ -1,6 +1,7 @@
 """The rule rater on planted faults and on mazes unlike the built-in ones. benchmarks/reader.py gives rates."""
 
 import json
+from itertools import groupby
 
 import cv2
 import numpy as np
@@ -11,6 +12,7 @@ from trajprobe.probes.labels import label_pair
 from trajprobe.probes.media import read_frames, read_image, write_video
 from trajprobe.probes.records import MazeRules, PickRules
 from trajprobe.probes.rules import read_clip
+from trajprobe.probes.tasks.canvas import stroke
 
 SOFT = Damage(blur=0.1, drift=0.8, grain=3, crf=28, pace=0.7)
 VIOLATIONS = {"wall": "wall_crossing", "jump": "jump", "gap": "jump", "vanish": "vanished", "redraw": "scene_changed"}
@@ -38,6 +40,36 @@ def test_a_planted_fault_reads_the_same_sharp_and_soft(form, fault, tmp_path):
 def test_another_wrong_route_is_another_answer(form, tmp_path):
     short, astray = (read(Case(5, form, fault), tmp_path / "clip.mp4", SOFT) for fault in ("short", "dead_end"))
     assert label_pair(short, astray) == "wrong_to_wrong"
+
+
+def flicker(case, opacity, draw):
+    """The case's right solution, with something more drawn at this opacity."""
+    frames = [case.frame(progress) for progress in np.linspace(0, 1, 17)]
+    frames[1:] = [cv2.addWeighted(frame, 1 - opacity, draw(frame), opacity, 0) for frame in frames[1:]]
+    return read_clip(lambda: iter(frames), case.rules)[0]
+
+
+@pytest.mark.parametrize("extra", ["stroke", "ring", "ring around nothing"])
+def test_a_fading_mark_passes_through_several_and_is_never_a_correction(extra):
+    case = Case(5, "line" if extra == "stroke" else "pick", "none")
+
+    def draw(image):
+        if extra == "stroke":
+            stroke(image := image.copy(), case.scene.centres(case.rival[-3:]), RED, 0.3 * case.scene.tile)
+            return image
+        return case.scene.put_ring(image, case.scene.items[1].centre if extra == "ring" else np.array([60, 60]), 1)
+
+    states = [flicker(case, opacity, draw).state for opacity in np.linspace(1, 0, 11)]
+    assert [state for state, _ in groupby(states)] == ["wrong", "several", "right"]
+
+
+def test_two_pale_rings_are_several_however_broad():
+    scene = Case(5, "pick", "none").scene
+    marked = scene.board.copy()
+    for item in scene.items[:2]:
+        cv2.circle(marked, item.centre.astype(int).tolist(), 92, RED, 20)
+    frames = [scene.board, cv2.addWeighted(scene.board, 0.45, marked, 0.55, 0)]
+    assert read_clip(lambda: iter(frames), scene.rules)[0].state == "several"
 
 
 def draw_maze(floor, wall, goal, *, thin=False, ruled=None, gates=False):

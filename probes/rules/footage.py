@@ -98,6 +98,10 @@ class Footage:
         """How strong an opaque line of this width would look in frame t."""
         return math.erf(width / (8**0.5 * math.hypot(self.blur[t], self._own_blur)))
 
+    def unblurred(self, t: int, width: float) -> float:
+        """The least real width of a line that looks this wide, at half its strength, in frame t."""
+        return math.sqrt(max(width**2 - (2.8 * math.hypot(self.blur[t], self._own_blur)) ** 2, 0))
+
     def disc_peak(self, t: int, diameter: float) -> float:
         """How strong an opaque disc would look in frame t."""
         return 1 - math.exp(-(diameter**2) / (8 * (self.blur[t] ** 2 + self._own_blur**2)))

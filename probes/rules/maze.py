@@ -60,6 +60,10 @@ def _reading(layout: Layout, route: Route, faults: dict[str, list[np.ndarray]]) 
         column, row = np.rint(layout.to_cells(place)).astype(int)
         return f"r{row}c{column}"
 
+    def thinned(places: np.ndarray) -> list[tuple[float, float]]:
+        _, apart = np.unique(np.rint(5 * layout.to_cells(places)), axis=0, return_index=True)
+        return (layout.window.to_picture(places[apart]) / width).round(4).tolist()
+
     width = layout.marks.contrast.shape[1]
     outcome = "reaches the goal" if route.arrived else f"covers {max(route.progress, 0):.0%} of the way"
     evidence = [f"the {route.kind} {outcome}"]
@@ -69,13 +73,14 @@ def _reading(layout: Layout, route: Route, faults: dict[str, list[np.ndarray]]) 
     comp = 1.0 if route.arrived and route.skipped < 0.25 else 0.5 if route.progress >= 0.5 else 0.0
     places = np.vstack([route.places, *route.ghosts])
     cells = np.unique(np.rint(layout.to_cells(places)[:, ::-1]).astype(int), axis=0)
-    _, apart = np.unique(np.rint(5 * layout.to_cells(places)), axis=0, return_index=True)
+    faint = np.zeros(len(places), bool) if route.faint is None or route.ghosts else route.faint
     return Reading(
         state="several" if route.ghosts else "right" if route.arrived and not any(faults.values()) else "wrong",
         answer=[f"r{row}c{column}" for row, column in cells],
         violations={kind: len(places) for kind, places in faults.items()},
         comp=min(comp, 0.5) if route.ghosts else comp,
         evidence=evidence,
-        places=(layout.window.to_picture(places[apart]) / width).round(4).tolist(),
+        places=thinned(places[~faint]),
+        fringe=thinned(places[faint]),
         tolerance=round(TOLERANCE[layout.on_grid] * layout.cell * layout.window.factor / width, 4),
     )

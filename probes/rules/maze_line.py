@@ -6,10 +6,11 @@ import numpy as np
 from trajprobe.probes.rules.maze_layout import Layout
 from trajprobe.probes.rules.maze_route import TELEPORT, Route
 from trajprobe.probes.rules.maze_sight import SOLID, Sight
-from trajprobe.probes.rules.regions import centre, depth, extent, grow, pieces, points, spine, union, walk
+from trajprobe.probes.rules.regions import at, centre, depth, extent, grow, pieces, points, spine, union, walk
 
-BRANCH = 1.2  # how far, in cells, a side branch must lead
+BRANCH = 1.2  # how far, in cells, a side branch or an erased stretch must lead
 FRAGMENT = 0.3  # how long, in cells, a separate stroke must be
+SMUDGE = 0.6  # the same, if it is faint
 LINE_WIDTH = 0.25  # in cells: the width assumed when judging how much of a line's paleness is blur
 
 
@@ -28,12 +29,23 @@ def follow_line(sight: Sight) -> Route:
     strokes = strength[spine(drawn) & ~grow(layout.start, 2)]
     full = max(sight.footage.line_peak(-1, LINE_WIDTH * layout.cell), np.quantile(strokes, 0.9) if len(strokes) else 0)
     solid = drawn & (strength >= SOLID * full)
+    smudges = [piece for piece in pieces(drawn) if extent(piece) < SMUDGE * layout.cell and not (piece & solid).any()]
+    drawn &= ~union(smudges, drawn)
     faint = _strokes(layout, drawn & ~grow(solid | layout.start | layout.goal, layout.cell / 4))
 
     route, main = _read(layout, drawn)
     # A faint stretch on the one and only line is part of that line. Beside a fork or a gap it is a candidate.
-    if faint and (route.duplicates or route.jumps) and sum(piece.sum() for piece in faint) > 0.05 * solid.sum():
-        route.ghosts = [centre(piece) for piece in faint]
+    if route.duplicates or route.jumps:
+        # A fault must also show in the solid ink alone, or a flicker in a faint stroke would pass for a correction.
+        # Nor is a speck beside a finished line certain, as it would be allowed if it touched the line.
+        specks = [piece for piece in pieces(solid) if route.arrived and extent(piece) < layout.cell]
+        firm, _ = _read(layout, solid & ~union(specks, solid))
+        certain = (route.duplicates and firm.duplicates) or (route.jumps and firm.jumps)
+        if not certain or sum(piece.sum() for piece in faint) > 0.05 * solid.sum():
+            route.ghosts = [centre(piece) for piece in faint] or route.duplicates + route.jumps
+
+    if solid.any():
+        route.faint = ~at(solid, route.places)
 
     new = main & ~grow(layout.start, 2)
     covered = (sight.lit & new).sum((1, 2)) / max(new.sum(), 1)
@@ -42,7 +54,7 @@ def follow_line(sight: Sight) -> Route:
         route.jumps.append(centre(new))
         route.skipped, route.progress = spurt, route.progress * (1 - spurt)
     earlier = union((sight.shapes(t, SOLID) for t in sight.footage.spread(12)), drawn)
-    erased = _strokes(layout, earlier & ~grow(drawn | layout.start | layout.goal, layout.cell / 2))
+    erased = pieces(earlier & ~grow(drawn | layout.start | layout.goal, BRANCH * layout.cell), layout.cell / 3)
     route.vanishings = [centre(piece) for piece in erased[:1]]
     return route
 

@@ -21,4 +21,5 @@ class Route:
     duplicates: list[np.ndarray] = field(default_factory=list)
     vanishings: list[np.ndarray] = field(default_factory=list)
     ghosts: list[np.ndarray] = field(default_factory=list)  # where faint candidates lie
+    faint: np.ndarray | None = None  # which of the places are only faintly drawn
     dissolved: bool = False  # the agent turns to haze, so that no route can be made out

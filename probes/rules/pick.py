@@ -1,5 +1,7 @@
 """Read a pick-one clip: which object is marked, and whether anything else happened."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from trajprobe.probes.records import PickRules, Reading, State
@@ -10,10 +12,17 @@ from trajprobe.probes.rules.regions import blur, centre, extent, grow, length, p
 
 WORKING_AREA = 300 * 170
 FAINT = 0.18  # of a solid ring's strength: the least that counts as a candidate
+SMUDGE = 0.3  # the same for a stroke, which may be a ring's halo
 SOLID = 0.7
 CLOSED = 0.7  # of a full turn
 RING_WIDTH = 0.15  # in object radii: the width assumed when judging how much of a ring's paleness is blur
 CHANGED = 0.2  # the share of an object that must differ
+
+
+@dataclass(frozen=True)
+class Stroke:
+    place: np.ndarray
+    strength: float
 
 
 class PickReader:
@@ -43,11 +52,14 @@ class PickReader:
             return Reading(state="unreadable", evidence=["the scene cannot be made out"]), overlay
         outcome = np.mean([footage.frame(t) for t in footage.ending()], axis=0)
         rings, rest, full = self._marks(footage, outcome, len(footage) - 1)
-        rings = [ring for ring in rings if ring.strength >= FAINT * rings[0].strength]
-        solid = [ring for ring in rings if ring.strength >= SOLID * max(full, rings[0].strength)]
-        closed = [ring for ring in rings if ring.turn >= CLOSED]
-        strays, smudges = (self._strokes(rest >= level * full) for level in (SOLID, FAINT))
-        if len(rings) < 2 and not (closed or solid or strays) and (rings or smudges):
+        strokes = self._strokes(rest, FAINT * full)
+        top = max([ring.strength for ring in rings] + [stroke.strength for stroke in strokes], default=0)
+        rings = [ring for ring in rings if ring.strength >= FAINT * top]
+        strokes = [stroke for stroke in strokes if stroke.strength >= SMUDGE * top]
+        strengths = [ring.strength for ring in rings] + [stroke.strength for stroke in strokes]
+        solid = [strength >= SOLID * max(full, top) for strength in strengths]
+        several = len(solid) > 1 and not all(solid)
+        if solid == [False] and not any(ring.turn >= CLOSED for ring in rings):
             return Reading(state="unreadable", evidence=["there are traces of a mark, too faint to read"]), overlay
 
         marked = {ring.thing: ring for ring in rings}
@@ -58,10 +70,9 @@ class PickReader:
             }
         faults = {
             "second_mark": [self._things[index].place for index in list(marked)[1:]],
-            "stray_mark": [centre(stroke) for stroke in strays],
+            "stray_mark": [stroke.place for stroke in strokes],
             "scene_changed": self._changed(footage, outcome),
         }
-        several = len(rings) > 1 and len(solid) < len(rings)
         overlay = draw_evidence(
             footage.last_frame,
             self._window,
@@ -76,21 +87,21 @@ class PickReader:
         turn = next((ring.turn for ring in rings if ring.thing == self._target), 0)
         comp = 1.0 if turn >= CLOSED and len(rings) == 1 else 0.5 if turn and len(rings) <= 2 else 0.0
         state: State = "several" if several else "right" if comp == 1 and not any(faults.values()) else "wrong"
-        # A tick or a scribble marks the object nearest to it, though not as asked.
-        places = np.array([thing.place for thing in self._things])
-        chosen = {ring.thing for ring in rings} or {int(length(places - at).argmin()) for at in faults["stray_mark"]}
+        width = self._image.shape[1]
+        marks = {f"object{index + 1}": self._things[index].place for index in sorted(ring.thing for ring in rings)}
+        for place in faults["stray_mark"]:
+            marks["mark_at_{:.0f}_{:.0f}".format(*self._window.to_picture(place))] = place
         evidence = [
             f"object {ring.thing + 1} has {ring.turn:.0%} of a ring, strength {ring.strength:.2f}" for ring in rings
         ]
         evidence = (evidence or ["no object has a ring"]) + [f"the target is object {self._target + 1}"]
-        width = self._image.shape[1]
         return Reading(
             state=state,
-            answer=[f"object{index + 1}" for index in sorted(chosen)],
+            answer=list(marks),
             violations={kind: len(places) for kind, places in faults.items()},
             comp=comp,
-            places=(self._window.to_picture(places[sorted(chosen)]) / width).round(4).tolist(),
-            tolerance=round(self._radius * self._window.factor / width / 2, 4),
+            places=[(self._window.to_picture(place) / width).round(4).tolist() for place in marks.values()],
+            tolerance=round(self._radius * self._window.factor / width, 4),
             evidence=evidence + [kind for kind, places in faults.items() if places],
         )
 
@@ -106,6 +117,8 @@ class PickReader:
         noise = float(np.median(standing[~self._bodies])) / self._mark
         full = footage.line_peak(t, RING_WIDTH * self._radius)
         rings, rest = find_rings(ink.astype(np.float32), self._bodies, self._things, max(FAINT * full / 2, 4 * noise))
+        if rings:  # blur cannot explain the paleness of a broad ring
+            full = max(full, footage.line_peak(t, footage.unblurred(t, rings[0].width)))
         return rings, rest, full
 
     def _shows_objects(self, frame: np.ndarray) -> bool:
@@ -113,8 +126,11 @@ class PickReader:
         standing = length(frame - self._table) > OBJECT_CONTRAST
         return bool(standing[self._bodies].mean() > 0.5 and standing[~self._bodies].mean() < 0.1)
 
-    def _strokes(self, mask: np.ndarray) -> list[np.ndarray]:
-        return [piece for piece in pieces(mask, self._radius) if extent(piece) >= self._radius]
+    def _strokes(self, ink: np.ndarray, least: float) -> list[Stroke]:
+        """Marks that ring no object. Parts that nearly touch are one."""
+        marked = union((p for p in pieces(ink >= least, self._radius) if extent(p) >= self._radius), ink)
+        peaks, groups = grow(ink, 1), [near & marked for near in pieces(grow(marked, self._radius / 2))]
+        return [Stroke(centre(group), float(np.median(peaks[group]))) for group in groups]
 
     def _changed(self, footage: Footage, outcome: np.ndarray) -> list[np.ndarray]:
         """The objects that have gone, or changed in colour or shape."""

@@ -28,6 +28,7 @@ class Ring:
     thing: int
     turn: float  # the share of a full turn
     strength: float
+    width: float  # at half its strength
     places: np.ndarray
 
 
@@ -89,4 +90,6 @@ def _ring(ink: np.ndarray, hidden: np.ndarray, things: list[Thing], index: int, 
     if turn < LEAST_ARC:
         return None
     places = rays[np.arange(RAYS), band + bands[:, band].argmax(1)][on]
-    return Ring(index, float(turn), float(np.median(peaks[on, band])), places.clip(0, np.array(ink.shape[::-1]) - 1))
+    spans = (seen[on] >= peaks[on, band, None] / 2)[:, band : band + _BAND] @ np.gradient(_RADII)[band : band + _BAND]
+    strength, width = float(np.median(peaks[on, band])), thing.radius * float(np.median(spans))
+    return Ring(index, float(turn), strength, width, places.clip(0, np.array(ink.shape[::-1]) - 1))
