@@ -72,7 +72,7 @@ def score_summary(run: Run) -> list[Scores]:
 
 def _scores(group: str, part: pd.DataFrame) -> Scores:
     strict = (part.comp == 1) & (part.rub == 1)
-    return Scores(group, len(part), *(round(float(one.mean()), 4) for one in (part.comp, part.rub, part.final, strict)))
+    return Scores(group, len(part), *(float(one.mean()) for one in (part.comp, part.rub, part.final, strict)))
 
 
 def finding(run: Run) -> str:
