@@ -1,7 +1,7 @@
 """The rule rater on planted faults and on mazes unlike the built-in ones. benchmarks/reader.py gives rates."""
 
 import json
-from itertools import groupby
+from itertools import groupby, pairwise
 
 import cv2
 import numpy as np
@@ -93,9 +93,12 @@ def draw_maze(floor, wall, goal, *, thin=False, ruled=None, gates=False):
     return image
 
 
+def along(corners):
+    return np.vstack([np.linspace(a, b, 12) for a, b in pairwise(corners)]).astype(int).tolist()
+
+
 def roll(board, agent, corners):
-    places = np.vstack([np.linspace(a, b, 12) for a, b in zip(corners, corners[1:], strict=False)]).astype(int)  # noqa: RUF007
-    return [cv2.circle(board.copy(), place.tolist(), 15, agent, -1, cv2.LINE_AA) for place in places]
+    return [cv2.circle(board.copy(), place, 15, agent, -1, cv2.LINE_AA) for place in along(corners)]
 
 
 WHITE, BLACK, RED, GREEN = (255, 255, 255), (0, 0, 0), (230, 20, 20), (0, 170, 0)
@@ -128,6 +131,63 @@ def test_mazes_in_other_styles(floor, wall, agent, goal, style):
     assert state([LEGAL[0], (200, 120), LEGAL[3]]) == "wrong"
     assert state([LEGAL[0], (120, 200), (200, 200), (200, 280), *LEGAL[2:]]) == "wrong"
     assert state([LEGAL[0], (120, 40), (280, 40), LEGAL[3]]) == "wrong"  # round the outside
+
+
+def state_of(frames, rules=None):
+    return read_clip(lambda: iter(frames), rules or MazeRules(agent=RED, goal=GREEN, floor=WHITE))[0].state
+
+
+@pytest.mark.parametrize(("colour", "width"), [(RED, 4), (RED, 12), (RED, 26), ((250, 170, 170), 12), (BLACK, 6)])
+def test_a_trail_neither_fails_a_legal_route_nor_hides_a_crossing(colour, width):
+    def with_trail(corners):
+        board, frames, places = draw_maze(WHITE, BLACK, GREEN, thin=True), [], along(corners)
+        for before, place in zip([places[0], *places], places, strict=False):
+            frames.append(cv2.circle(cv2.line(board, before, place, colour, width).copy(), place, 15, RED, -1))
+        return frames
+
+    assert state_of(with_trail(LEGAL)) == "right"
+    assert state_of(with_trail([LEGAL[0], (120, 160), (280, 160), LEGAL[3]])) == "wrong"
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda frame: cv2.line(frame, (160, 86), (160, 156), WHITE, 7),
+        lambda frame: cv2.line(frame, (160, 160), (240, 160), BLACK, 3),
+        lambda frame: cv2.line(frame, (80, 160), (160, 160), BLACK, 3),
+        lambda frame: cv2.circle(frame, (760, 200), 15, RED, -1),
+        lambda frame: cv2.circle(frame, (200, 120), 6, RED, -1),
+    ],
+    ids=["wall erased", "wall added", "wall added behind the agent", "twin in the margin", "small twin"],
+)
+def test_a_small_change_beside_a_legal_route_is_wrong(change):
+    board = cv2.copyMakeBorder(draw_maze(WHITE, BLACK, GREEN, thin=True), 0, 0, 0, 400, cv2.BORDER_REPLICATE)
+    frames = roll(board, RED, LEGAL)
+    assert state_of(frames) == "right"
+    assert state_of(frames[:18] + [change(frame) for frame in frames[18:]]) == "wrong"
+
+
+@pytest.mark.parametrize("form", ["agent", "pick"])
+@pytest.mark.parametrize(("shift", "zoom", "passes"), [(14, 0, True), (0, 0.03, True), (120, 0, False)])
+def test_a_slight_camera_movement_is_undone_and_a_large_one_is_not(form, shift, zoom, passes):
+    case, frames = Case(3, form, "none"), []
+    for progress in np.linspace(0, 1, case.frames):
+        warp = cv2.getRotationMatrix2D((640, 360), 0, 1 + zoom * progress)
+        warp[0, 2] += shift * progress
+        frames.append(cv2.warpAffine(case.frame(progress), warp, (1280, 720), borderMode=cv2.BORDER_REPLICATE))
+    assert (state_of(frames, case.rules) == "right") == passes
+
+
+def test_an_object_that_swells_is_crossed_out_or_goes_for_a_while_is_not_passed():
+    case = Case(3, "pick", "none")
+    target, other = (item.centre.astype(int) for item in case.scene.items[:2])
+    frames, colour = [case.frame(progress) for progress in np.linspace(0, 1, 17)], case.frame(0)[target[1], target[0]]
+    swollen = [cv2.circle(frames[0].copy(), target.tolist(), 5 * t, colour.tolist(), -1) for t in range(17)]
+    crossed = cv2.drawMarker(frames[-1].copy(), other.tolist(), RED, cv2.MARKER_TILTED_CROSS, 50, 8)
+    gone = [cv2.circle(frame.copy(), other.tolist(), 70, frame[20, 640].tolist(), -1) for frame in frames[3:12]]
+    assert state_of(frames, case.rules) == "right"
+    for clip in (swollen, [*frames, crossed], frames[:3] + gone + frames[12:]):
+        assert state_of(clip, case.rules) == "wrong"
 
 
 def test_a_maze_without_a_route_is_an_error_not_a_pass():

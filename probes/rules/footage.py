@@ -12,6 +12,7 @@ import cv2
 import numpy as np
 
 from trajprobe.models.fit import Box, crop
+from trajprobe.probes.rules.camera import steadied
 from trajprobe.probes.rules.regions import blur, length
 
 Clip = Callable[[], Iterator[np.ndarray]]  # gives the frames afresh at each call
@@ -47,6 +48,9 @@ class Window:
     def to_picture(self, points: np.ndarray) -> np.ndarray:
         return (points + 0.5) * self.factor - 0.5 + self.box[:2]
 
+    def from_picture(self, points: np.ndarray) -> np.ndarray:
+        return (points - self.box[:2] + 0.5) / self.factor - 0.5
+
 
 def shows_scene(frame: np.ndarray) -> bool:
     """A scene has contrast, which a blank frame lacks, and plain areas, which noise lacks."""
@@ -67,6 +71,7 @@ class Footage:
             self._frames.append(window.shrink(frame))
             self.last_frame = frame
         scene = window.shrink(first_frame).astype(np.float32)
+        self._frames = steadied(self._frames, scene)
         self._own_blur = max(_edge_blur(scene), SHARPEST)
         where = np.random.default_rng(0).permutation(scene.shape[0] * scene.shape[1])[:_PROBES]
         scenes = np.stack([blur(scene, sigma).reshape(-1, 3)[where] for sigma in BLURS])

@@ -8,7 +8,7 @@ from trajprobe.probes.rules.footage import Clip, Footage
 from trajprobe.probes.rules.maze_agent import follow_agent
 from trajprobe.probes.rules.maze_layout import Layout, find_layout
 from trajprobe.probes.rules.maze_line import follow_line, is_line
-from trajprobe.probes.rules.maze_marks import choose_start, find_marks
+from trajprobe.probes.rules.maze_marks import agents_outside, choose_start, find_marks
 from trajprobe.probes.rules.maze_route import Route
 from trajprobe.probes.rules.maze_sight import Sight
 from trajprobe.probes.rules.overlay import draw_evidence
@@ -37,12 +37,13 @@ class MazeReader:
         if route is None or (route.dissolved and not route.ghosts):
             why = "the agent dissolves into haze" if route else "the maze cannot be made out"
             return Reading(state="unreadable", evidence=[why]), draw_evidence(footage.last_frame, layout.window)
+        outside = agents_outside(self._marks, self._image, footage.last_frame, layout.window.box)
         faults = {
             "wall_crossing": route.crossings,
             "jump": route.jumps,
-            "duplicate": route.duplicates or route.ghosts[:1],
+            "duplicate": route.duplicates + list(map(layout.window.from_picture, outside)) or route.ghosts[:1],
             "vanished": route.vanishings,
-            "scene_changed": sight.redrawn(),
+            "scene_changed": sight.redrawn() or route.changes,
         }
         overlay = draw_evidence(
             footage.last_frame,

@@ -8,7 +8,7 @@ import numpy as np
 from trajprobe.probes.rules.maze_layout import Layout
 from trajprobe.probes.rules.maze_route import TELEPORT, Route
 from trajprobe.probes.rules.maze_sight import FAINT, SOLID, Sight
-from trajprobe.probes.rules.regions import at, blur, centre, extent, length, pieces, runs
+from trajprobe.probes.rules.regions import at, blur, centre, depth, distance_to, extent, length, pieces, runs
 
 LONGEST_STEP = 2.5  # cells between two frames, even at an even pace
 LONGEST_LURCH = 1.0  # cells between two frames, when that is four times the usual pace
@@ -19,7 +19,7 @@ GHOST_TIME = 0.1  # the share of frames in which faint candidates must coexist
 class Blob:
     place: np.ndarray
     solid: bool
-    smeared: bool  # faint and drawn out: the agent in many places at once
+    smeared: bool = False  # faint and drawn out: the agent in many places at once
 
 
 def follow_agent(sight: Sight) -> Route:
@@ -56,9 +56,10 @@ def follow_agent(sight: Sight) -> Route:
         for found, rest in zip(blobs, others, strict=True)
         if any(not blob.solid for blob in rest) or any(blob.smeared for blob in found)
     ]
+    passed = _passed(layout, places, jumped)
     return Route(
         kind="agent",
-        places=np.vstack([_passed(layout, places, jumped), *twins]),
+        places=np.vstack([passed, *twins]),
         arrived=arrived,
         progress=1 - float(left[-1]) - skipped,
         skipped=skipped,
@@ -66,6 +67,7 @@ def follow_agent(sight: Sight) -> Route:
         jumps=list(places[1:][jumped]),
         duplicates=[others[spell.start][0].place for spell in doublings],
         vanishings=[places[np.searchsorted(times, spell.start) - 1] for spell in absences],
+        changes=_changes(sight, np.vstack([passed, *(blob.place for blob in blobs[-1])])),
         ghosts=[place for found in ghosts for place in found] if len(ghosts) >= GHOST_TIME * frames else [],
         dissolved=any(_is_haze(sight, spell) for spell in absences),
     )
@@ -75,14 +77,36 @@ def _blobs(sight: Sight, t: int) -> list[Blob]:
     size, ink = sight.layout.agent_size, sight.ink[t]
     area, full = np.pi / 4 * size**2, sight.footage.disc_peak(t, size)
     blobs = []
-    for piece in pieces(sight.lit[t], 0.15 * area):
-        peak = ink[piece].max()
+    for piece in pieces(sight.lit[t], 0.08 * area):
+        peak, amount = ink[piece].max(), np.count_nonzero(piece)
+        if peak >= SOLID * full and (heads := sight.heads(t, piece)):
+            blobs += [Blob(head, solid=True) for head in heads]
+            continue
+        if _is_stroke(sight, piece) or (amount < 0.15 * area and peak < SOLID * full):
+            continue
         long = extent(piece) > 1.3 * max(sight.layout.cell, size) + 2 * sight.footage.blur[t]
         # Motion blur thins an agent out but keeps its amount of colour.
         solid = peak >= SOLID * full or (not long and peak >= 0.4 * full and ink[piece].sum() >= 0.75 * area)
         if peak >= FAINT * full:
             blobs.append(Blob(centre(ink * piece), solid, long and not solid))
     return blobs
+
+
+def _is_stroke(sight: Sight, piece: np.ndarray) -> bool:
+    """Long, and much thinner than the agent: a trail, or a tail that fades behind it."""
+    size = sight.layout.agent_size
+    return extent(piece) > 1.3 * size and 2 * depth(piece).max() < 0.75 * size
+
+
+def _changes(sight: Sight, passed: np.ndarray) -> list[np.ndarray]:
+    """In the last frame: an agent that has swollen, and strokes where it has never been."""
+    layout, last = sight.layout, sight.shapes(-1, SOLID)
+    track = np.zeros(last.shape, bool)
+    track[tuple(np.rint(passed).astype(int).T[::-1])] = True
+    found = [piece for piece in pieces(last & (distance_to(track) > layout.cell)) if extent(piece) > layout.cell]
+    if layout.marks.shows_agent:
+        found += pieces(depth(last) > 0.9 * layout.agent_size + sight.footage.blur[-1])
+    return [centre(piece) for piece in found[:1]]
 
 
 def _on_goal_cell(sight: Sight, place: np.ndarray) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from trajprobe.models.fit import Box, crop
 from trajprobe.probes.records import Colour, MazeRules
 from trajprobe.probes.rules.footage import Clip
 from trajprobe.probes.rules.regions import blur, centre, depth, distance_to, extent, grow, length, pieces, points, union
@@ -81,17 +82,26 @@ def choose_start(marks: Marks, image: np.ndarray, clip: Clip) -> int:
     """Of several possible starts, the one nearest to where the agent's colour first spreads."""
     if len(marks.starts) == 1:
         return 0
-    reach = length(marks.agent - marks.floor) / 6
-
-    def coloured(frame: np.ndarray) -> np.ndarray:
-        return cv2.inRange(frame, *(tuple((marks.agent + side).tolist()) for side in (-reach, reach))) > 0
-
-    known = grow(coloured(image) | union((start.body for start in marks.starts if marks.shows_agent), image), 2)
+    known = grow(_coloured(marks, image) | union((start.body for start in marks.starts if marks.shows_agent), image), 2)
     for frame in clip():
-        new = coloured(cv2.resize(frame, image.shape[1::-1])) & ~known
+        new = _coloured(marks, cv2.resize(frame, image.shape[1::-1])) & ~known
         if np.count_nonzero(new) >= np.count_nonzero(marks.starts[0].body) / 10:
             return int(np.argmin([length(points(new) - centre(start.body)).min() for start in marks.starts]))
     return 0
+
+
+def agents_outside(marks: Marks, image: np.ndarray, frame: np.ndarray, box: Box) -> list[np.ndarray]:
+    """Solid new shapes of the agent's colour in the margins, where the maze is not read."""
+    new = _coloured(marks, frame) & ~_coloured(marks, image)
+    crop(new, box)[:] = False
+    body = marks.starts[0].body
+    shapes = pieces(new, np.count_nonzero(body) / 3)
+    return [centre(shape) for shape in shapes if depth(shape).max() > extent(body) / 5]
+
+
+def _coloured(marks: Marks, frame: np.ndarray) -> np.ndarray:
+    reach = length(marks.agent - marks.floor) / 6
+    return cv2.inRange(frame, *(tuple((marks.agent + side).tolist()) for side in (-reach, reach))) > 0
 
 
 def _walls(pixels: np.ndarray, contrast: np.ndarray, floor: np.ndarray) -> tuple[float, np.ndarray]:

@@ -20,6 +20,7 @@ class Route:
     jumps: list[np.ndarray] = field(default_factory=list)
     duplicates: list[np.ndarray] = field(default_factory=list)
     vanishings: list[np.ndarray] = field(default_factory=list)
+    changes: list[np.ndarray] = field(default_factory=list)  # the agent swells, or its colour is drawn elsewhere
     ghosts: list[np.ndarray] = field(default_factory=list)  # where faint candidates lie
     faint: np.ndarray | None = None  # which of the places are only faintly drawn
     dissolved: bool = False  # the agent turns to haze, so that no route can be made out

@@ -8,10 +8,11 @@ import numpy as np
 from trajprobe.probes.rules.footage import Footage
 from trajprobe.probes.rules.maze_layout import Layout
 from trajprobe.probes.rules.maze_marks import DISTINCT
-from trajprobe.probes.rules.regions import at, blur, centre, extent, grow, length, pieces, runs
+from trajprobe.probes.rules.regions import at, blur, centre, depth, extent, grow, joined_to, length, pieces, runs
 
 FAINT = 0.2  # the least opacity that counts as a candidate
 SOLID = 0.68  # the least opacity that counts as really there
+REDRAWN = 0.45  # how long, in cells, a change must be; a wall of one cell shows less than its length
 _HUE_SLACK = 0.3  # how far off the agent's colour may be, relative to its strength
 
 
@@ -67,13 +68,25 @@ class Sight:
             faded, deepened = -grow(-then, slack) - now, -grow(-now, slack) - then
             walls = np.where(layout.free, gained[..., 0], lost[..., 0]) > 0.4
             colours = np.maximum.reduce([gained, lost, faded, deepened])[..., 1:].max(2) > 1.4 * DISTINCT
-            agent = grow(self.lit[t], 2 + 2 * self.footage.blur[t]) | (swept & layout.free)
+            ends = grow(self.lit[t] | layout.start | layout.goal, 2 + 2 * self.footage.blur[t])
+            trail = joined_to(grow(walls & swept, slack), ends) & swept & layout.free
+            agent = grow(self.lit[t], 2 + 2 * self.footage.blur[t]) | trail
             changes = pieces((walls & ~agent) | (colours & ~swept), layout.cell / 2)
-            large = [piece for piece in changes if piece.sum() >= least or extent(piece) >= 0.75 * layout.cell]
+            large = [piece for piece in changes if piece.sum() >= least or extent(piece) >= REDRAWN * layout.cell]
             places.append(centre(large[0]) if large else None if self.footage.matched[t] else centre(layout.free))
         spells = runs(np.array([place is not None for place in places]))
         lasting = [spell for spell in spells if len(spell) > 1 or spell.stop == len(times)]
         return [place for spell in lasting if (place := places[spell.start]) is not None]
+
+    def heads(self, t: int, piece: np.ndarray) -> list[np.ndarray]:
+        """The places in a long shape that are as broad as the agent and no longer: an agent on its thinner trail."""
+        size = self.layout.agent_size
+        inside = depth(piece)
+        cores = pieces(inside >= max(0.4 * size, 0.8 * inside.max()))
+        slack = 2 * self.footage.blur[t]
+        if extent(piece) <= 1.3 * size + slack or any(extent(core) > 0.6 * size + slack for core in cores):
+            return []
+        return [centre(core) for core in cores]
 
     def gap_to_goal(self, place: np.ndarray) -> float:
         """In cells, along the floor."""

@@ -1,5 +1,6 @@
 """Read a pick-one clip: which object is marked, and whether anything else happened."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from trajprobe.probes.records import PickRules, Reading, State
 from trajprobe.probes.rules.footage import Clip, Footage, Window
 from trajprobe.probes.rules.overlay import draw_evidence
+from trajprobe.probes.rules.pick_changes import Changes
 from trajprobe.probes.rules.pick_rings import OBJECT_CONTRAST, Ring, find_rings, find_table, find_things
 from trajprobe.probes.rules.regions import blur, centre, extent, grow, length, pieces, points, union
 
@@ -16,7 +18,6 @@ SMUDGE = 0.3  # the same for a stroke, which may be a ring's halo
 SOLID = 0.7
 CLOSED = 0.7  # of a full turn
 RING_WIDTH = 0.15  # in object radii: the width assumed when judging how much of a ring's paleness is blur
-CHANGED = 0.2  # the share of an object that must differ
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class PickReader:
             raise ValueError("the first frame does not show two or more separate objects on a plain background")
         self._bodies = union((thing.body for thing in self._things), self._scene)
         self._radius = float(np.median([thing.radius for thing in self._things]))
+        self._changes = Changes(self._scene, self._table, self._things)
         self._mark = max(float(length(np.array(rules.mark) - self._table.mean((0, 1)))), 100)
         target = np.array(rules.target) * (width, height) / self._window.factor - 0.5
         gaps = [length(points(thing.body) - target).min() for thing in self._things]
@@ -62,16 +64,23 @@ class PickReader:
         if solid == [False] and not any(ring.turn >= CLOSED for ring in rings):
             return Reading(state="unreadable", evidence=["there are traces of a mark, too faint to read"]), overlay
 
-        marked = {ring.thing: ring for ring in rings}
+        changed, drawn_on = self._changes.find(outcome, footage.blur[-1])
+        if drawn_on and not (rings or strokes):
+            return Reading(state="unreadable", evidence=["a mark lies on an object, not around one"]), overlay
+
+        marked, passing = {ring.thing: ring for ring in rings}, Counter[int]()
         for t in footage.spread(8)[:-1]:
-            earlier, _, its_full = self._marks(footage, footage.frame(t), t)
+            frame = footage.frame(t)
+            passing.update(self._changes.find(frame, footage.blur[t])[0])
+            earlier, _, its_full = self._marks(footage, frame, t)
             marked |= {
                 ring.thing: ring for ring in earlier if ring.turn >= CLOSED and ring.strength >= SOLID * its_full
             }
+        changed |= {index for index, frames in passing.items() if frames > 1}
         faults = {
             "second_mark": [self._things[index].place for index in list(marked)[1:]],
             "stray_mark": [stroke.place for stroke in strokes],
-            "scene_changed": self._changed(footage, outcome),
+            "scene_changed": [self._things[index].place for index in sorted(changed | drawn_on)],
         }
         overlay = draw_evidence(
             footage.last_frame,
@@ -113,7 +122,8 @@ class PickReader:
         """
         edges = grow(length(blur(self._scene - self._table, footage.blur[t])), 1)
         standing = length(frame - self._table)
-        ink = np.where(self._bodies, 0, np.maximum(standing - 1.2 * edges, 0)) / self._mark
+        hidden = self._bodies | grow(self._changes.growth(frame, footage.blur[t]), 2 + 2 * footage.blur[t])
+        ink = np.where(hidden, 0, np.maximum(standing - 1.2 * edges, 0)) / self._mark
         noise = float(np.median(standing[~self._bodies])) / self._mark
         full = footage.line_peak(t, RING_WIDTH * self._radius)
         rings, rest = find_rings(ink.astype(np.float32), self._bodies, self._things, max(FAINT * full / 2, 4 * noise))
@@ -131,15 +141,3 @@ class PickReader:
         marked = union((p for p in pieces(ink >= least, self._radius) if extent(p) >= self._radius), ink)
         peaks, groups = grow(ink, 1), [near & marked for near in pieces(grow(marked, self._radius / 2))]
         return [Stroke(centre(group), float(np.median(peaks[group]))) for group in groups]
-
-    def _changed(self, footage: Footage, outcome: np.ndarray) -> list[np.ndarray]:
-        """The objects that have gone, or changed in colour or shape."""
-        scene = blur(self._scene, footage.blur[-1])
-        # A pixel may take any colour that lay within one pixel of it.
-        change = length(np.maximum(np.maximum(outcome - grow(scene, 1), -grow(-scene, 1) - outcome), 0))
-        contrast = length(scene - self._table)
-        return [
-            thing.place
-            for thing in self._things
-            if np.mean(change[thing.body] > 0.4 * np.median(contrast[thing.body]) + 15) > CHANGED
-        ]

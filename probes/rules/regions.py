@@ -41,6 +41,14 @@ def pieces(mask: np.ndarray, least: float = 1) -> list[np.ndarray]:
     return [labels == index + 1 for index in np.argsort(-areas, kind="stable")[:64] if areas[index] >= least]
 
 
+def joined_to(mask: np.ndarray, anchor: np.ndarray) -> np.ndarray:
+    """The parts of a mask that overlap the anchor."""
+    parts = labelled(mask)
+    kept = np.zeros(parts.max() + 1, bool)
+    kept[parts[mask & anchor]] = True
+    return kept[parts]
+
+
 def union(masks: Iterable[np.ndarray], like: np.ndarray) -> np.ndarray:
     total = np.zeros(like.shape[:2], bool)
     for mask in masks:
