@@ -96,6 +96,7 @@ class Generator:
                 torch.device(placement.device),
                 num_blocks_per_group=1,
                 use_stream=placement.device != "cpu",
+                low_cpu_mem_usage=True,  # or a pinned copy of every weight is kept in RAM
                 exclude_modules=[name for name in ("vae", "image_encoder") if getattr(pipe, name) is not None],
             )
         else:

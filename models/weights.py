@@ -86,14 +86,13 @@ class HubWeights:
 
     def _snapshot(self, **options: Any) -> Any:
         from huggingface_hub import snapshot_download
-        from huggingface_hub.errors import DryRunError
 
         try:
             return snapshot_download(self.repo, revision=self.revision, allow_patterns=_HUB_FILES, **options)
-        except (OSError, DryRunError) as error:
-            cause = str(error.__cause__ or error).strip().splitlines()[0]
+        except Exception as error:  # the hub's HTTP client has exceptions of its own
+            cause = str(error.__cause__ or error).strip().partition("\n")[0]
             raise ValueError(
-                f"cannot get {self.repo} from the hub ({cause}); a local copy goes in --weights"
+                f"cannot get {self.repo} from the hub ({cause}); run again to go on, or give a copy as --weights"
             ) from error
 
 

@@ -6,6 +6,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import torch
+from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
 from trajprobe.models.adapter import Generator
@@ -63,7 +64,11 @@ class Camera:
 
     def decode(self, sample: Sample) -> None:
         model, steps = self._plan.model, self._plan.settings.captured
-        latents = load_file(self._run.sample(sample) / "snapshots.safetensors")
+        folder = self._run.sample(sample)
+        try:
+            latents = load_file(folder / "snapshots.safetensors")
+        except (SafetensorError, FileNotFoundError) as error:
+            raise ValueError(f"its snapshots are damaged ({error}); delete {folder} to capture it again") from error
         batches = torch.cat([latents[f"step_{step}"] for step in steps]).split(model.decode_batch)
         videos = (video for batch in batches for video in self.generator.adapter.decode_batch(batch))
         with whole(self._run.clips(sample), folder=True) as partial:

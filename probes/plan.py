@@ -105,6 +105,8 @@ def check_resume(run: RunFolder, plan: Plan) -> None:
             raise ValueError(f"{run.root} is in use and is not a run folder; choose another --out")
         return
     old, new = (_flat(settings) for settings in (run.record().settings, plan.settings))
+    if not run.has_samples():
+        return
     changes = [f"{key} was {old[key]}, now {new[key]}" for key in old if old[key] != new[key]]
     if changes:
         raise ValueError(f"{run.root} was made with other settings ({'; '.join(changes)}); choose another --out")

@@ -29,7 +29,7 @@ def preflight(run: RunFolder, plan: Plan, pending: int, device: str | None, offl
         model, small, resources.choose_device(model, small, device), sampling.dtype, pixels, offload
     )
     disk = {run.root: pending * len(settings.captured) * pixels * _DISK_BYTES}
-    source = plan.folder or weights.HubWeights(settings.weights, run.record().revision if run.exists() else None)
+    source = plan.folder or weights.HubWeights(settings.weights, run.record().revision if run.has_samples() else None)
     origin = "shipped with the package" if source == MINI_WEIGHTS else str(source)
     if isinstance(source, weights.HubWeights):
         disk[source.cache] = source.bytes_to_fetch()

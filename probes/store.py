@@ -65,6 +65,17 @@ class RunFolder:
     def exists(self) -> bool:
         return (self.root / "run.json").is_file()
 
+    def has_samples(self) -> bool:
+        """Until it has, a run is bound to no settings: the command can be repeated with better ones."""
+        return any(any(self.root.glob(found)) for found in ("samples/*/*/seed*", "clips/*/*/seed*", "readings/*"))
+
+    def start(self, record: RunRecord) -> None:
+        """Begin a run that has no samples, without what an earlier attempt prepared under other settings."""
+        for part in ("instances", "failures"):
+            if (self.root / part).exists():
+                shutil.rmtree(self.root / part)
+        self.save(record)
+
     def record(self) -> RunRecord:
         path = self.root / "run.json"
         if not self.exists():

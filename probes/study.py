@@ -30,7 +30,7 @@ def check_study(
     check_resume(run, plan)
     if plan.settings.suite == "custom":
         for sample, instance in {(s.task, s.instance): (s, i) for s, i in plan.samples.items()}.values():
-            stored = run.instance_record(sample)
+            stored = run.instance_record(sample) if run.has_samples() else None
             if stored is None or instance.rules not in (None, stored.rules):
                 check_instance(instance)
     if not (pending := _pending(run, plan)):
@@ -46,7 +46,9 @@ def check_study(
 def run_study(run: RunFolder, plan: Plan, checked: "Preflight | None", console: Console) -> None:
     with run.writing():
         check_resume(run, plan)  # another command may have begun the run since
-        record = run.record() if run.exists() else RunRecord(settings=plan.settings, samples=[])
+        if not run.has_samples():
+            run.start(RunRecord(settings=plan.settings, samples=[]))
+        record = run.record()
         run.save(record.model_copy(update={"samples": list(dict.fromkeys([*record.samples, *plan.samples]))}))
         if checked and (pending := _pending(run, plan)):
             _make(run, plan, _load(run, plan, checked, pending), pending, console)
@@ -65,7 +67,9 @@ def rate_run(run: RunFolder, console: Console) -> None:
 
 
 def _pending(run: RunFolder, plan: Plan) -> list[Sample]:
-    return [sample for sample in plan.samples if not run.clips(sample).exists()]
+    """Those that have failed before come last, so that they cannot keep the others from ever being tried."""
+    missing = [sample for sample in plan.samples if not run.clips(sample).exists()]
+    return sorted(missing, key=lambda sample: run.failure(sample).exists())
 
 
 def _load(run: RunFolder, plan: Plan, checked: "Preflight", pending: list[Sample]) -> "Camera":

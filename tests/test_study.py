@@ -173,6 +173,28 @@ def test_nan_latents_are_an_error_and_the_rest_go_on(cli, monkeypatch):
     assert list(trajprobe.load_run("run").scores.status) == ["error", "ok"]
 
 
+def test_samples_that_always_fail_do_not_hold_up_the_rest(cli):
+    cli("--steps 1 --limit 3 --out run")
+    shutil.rmtree("run/clips")
+    for path in Path("run/samples").rglob("*.safetensors"):
+        path.write_bytes(b"")
+    assert "to capture it again" in cli("--steps 1 --limit 3 --out run").out
+    cli("--steps 1 --limit 4 --out run")
+    assert list(trajprobe.load_run("run").scores.status) == ["error"] * 3 + ["ok"]
+
+
+def test_a_run_that_made_nothing_takes_new_settings(cli, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(Generator, "generate", lambda *_: 1 / 0)
+        assert cli("--steps 2 --limit 2 --look line --out run").code == 1
+    assert cli("--steps 1 --limit 1 --out run").code == 0
+    assert list(trajprobe.load_run("run").scores.status) == ["ok"]
+    assert np.array_equal(
+        read_image(Path("run/instances/maze/maze_lv1_000/first_frame.png")),
+        builtin_suite(MINI, "shaded", 1)[0].first_frame(),
+    )
+
+
 def test_a_damaged_clip_is_an_error_until_decoded_again(cli):
     cli(QUICK)
     before, clip = Path("run/pairs.csv").read_bytes(), Path("run/clips/maze/maze_lv1_000/seed0/step_02.mp4")
