@@ -118,9 +118,15 @@ class Footage:
 
 def _edge_blur(scene: np.ndarray) -> float:
     """The blur of the first frame itself, from its steepest edge. It matters when that is a prediction's frame."""
-    steepest = max(abs(np.diff(scene, axis=axis)).max(initial=1) for axis in (0, 1))
-    height = cv2.morphologyEx(scene, cv2.MORPH_GRADIENT, np.ones((13, 13), np.uint8)).max()
-    return float(height / (steepest * (2 * math.pi) ** 0.5))
+
+    def measured(smoothing: float, reach: int) -> float:
+        smooth = blur(scene, smoothing)
+        steepest = max(abs(np.diff(smooth, axis=axis)).max(initial=1) for axis in (0, 1))
+        height = cv2.morphologyEx(smooth, cv2.MORPH_GRADIENT, np.ones((reach, reach), np.uint8)).max()
+        return math.sqrt(max((height / steepest) ** 2 / (2 * math.pi) - smoothing**2, 0))
+
+    # In a soft picture, grain and compression blocks are steeper than its edges.
+    return sharp if (sharp := measured(0, 13)) < 0.9 else measured(1, 19)
 
 
 def _fit(seen: np.ndarray, scenes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
