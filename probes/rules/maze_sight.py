@@ -1,5 +1,6 @@
 """What each frame of a maze clip shows: where the agent's colour lies, and whether the maze is still the same."""
 
+from collections.abc import Callable
 from functools import cached_property
 
 import cv2
@@ -32,7 +33,7 @@ class Sight:
         self._scale = np.array([span if length(agent[1:]) < DISTINCT else 0, 1, 1], np.float32)
         self._agent = (agent * self._scale).astype(np.float32)
         self._scenes = {sigma: self._axes(blur(layout.scene, sigma)) for sigma in set(footage.blur)}
-        self.ink = np.stack([self._ink(t) for t in range(len(footage))])
+        self.ink = self._inks()
         self.lit = np.stack([self.shapes(t, FAINT) for t in range(len(footage))])
 
     def shapes(self, t: int, opacity: float) -> np.ndarray:
@@ -95,16 +96,31 @@ class Sight:
     def _axes(self, image: np.ndarray) -> np.ndarray:
         return cv2.transform(image, self._matrix)
 
-    def _ink(self, t: int) -> np.ndarray:
-        """The pixel must both look like the agent and have moved towards it from what was there."""
-        now = self._axes(self.footage.frame(t)) * self._scale
-        under = self._scenes[self.footage.blur[t]] * self._scale
-        return blur(np.minimum(_towards(now, self._agent), _towards(now - under, self._agent - under)).clip(0, 1), 0.5)
+    def _planes(self, image: np.ndarray) -> np.ndarray:
+        """The scaled axes as (axis, y, x), on which arithmetic is several times faster."""
+        return np.stack(cv2.split(cv2.transform(image, self._matrix * self._scale[:, None])))
+
+    def _inks(self) -> np.ndarray:
+        """A pixel must both look like the agent and have moved towards it from what was there."""
+        footage, agent = self.footage, self._agent[:, None, None]
+        ink, likeness = np.empty((len(footage), *self.layout.free.shape), np.float32), _towards(agent)
+        for sigma in self._scenes:
+            under = self._planes(blur(self.layout.scene, sigma))
+            movement = _towards(agent - under)
+            for t in np.flatnonzero(footage.blur == sigma).tolist():
+                now = self._planes(footage.frame(t))
+                ink[t] = blur(np.minimum(likeness(now), movement(now - under)).clip(0, 1), 0.5)
+        return ink
 
 
-def _towards(change: np.ndarray, full: np.ndarray) -> np.ndarray:
-    """The share of the full colour change that has happened, less any change in another direction."""
-    size = np.maximum(np.einsum("...i,...i->...", full, full), DISTINCT**2)
-    share = np.einsum("...i,...i->...", change, full) / size
-    astray = np.sqrt(np.maximum(np.einsum("...i,...i->...", change, change) / size - share**2, 0))
-    return share - 2 * np.maximum(astray - _HUE_SLACK * share, 0)
+def _towards(full: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    """Gives the share of the full colour change that has happened, less any change in another direction."""
+    size = np.maximum((full * full).sum(0), DISTINCT**2)
+    unit = full / size
+
+    def measure(change: np.ndarray) -> np.ndarray:
+        share = np.einsum("i...,i...->...", change, unit)
+        astray = np.sqrt(np.maximum(np.einsum("i...,i...->...", change, change) / size - share**2, 0))
+        return share - 2 * np.maximum(astray - _HUE_SLACK * share, 0)
+
+    return measure
