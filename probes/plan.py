@@ -104,9 +104,10 @@ def check_resume(run: RunFolder, plan: Plan) -> None:
         if run.root.exists() and (not run.root.is_dir() or any(run.root.glob("[!.]*"))):
             raise ValueError(f"{run.root} is in use and is not a run folder; choose another --out")
         return
-    old, new = (_flat(settings) for settings in (run.record().settings, plan.settings))
+    record = run.record()  # refuses another program's run.json, which starting afresh would replace
     if not run.has_samples():
         return
+    old, new = _flat(record.settings), _flat(plan.settings)
     changes = [f"{key} was {old[key]}, now {new[key]}" for key in old if old[key] != new[key]]
     if changes:
         raise ValueError(f"{run.root} was made with other settings ({'; '.join(changes)}); choose another --out")

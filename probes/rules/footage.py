@@ -101,19 +101,23 @@ class Footage:
 
     def line_peak(self, t: int, width: float) -> float:
         """How strong an opaque line of this width would look in frame t."""
-        return math.erf(width / (8**0.5 * math.hypot(self.blur[t], self._own_blur)))
+        return math.erf(width / (8**0.5 * self._softness(t)))
 
     def unblurred(self, t: int, width: float) -> float:
         """The least real width of a line that looks this wide, at half its strength, in frame t."""
-        return math.sqrt(max(width**2 - (2.8 * math.hypot(self.blur[t], self._own_blur)) ** 2, 0))
+        return math.sqrt(max(width**2 - (2.8 * self._softness(t)) ** 2, 0))
 
     def disc_peak(self, t: int, diameter: float) -> float:
         """How strong an opaque disc would look in frame t."""
-        return 1 - math.exp(-(diameter**2) / (8 * (self.blur[t] ** 2 + self._own_blur**2)))
+        return 1 - math.exp(-(diameter**2) / (8 * self._softness(t) ** 2))
 
     def is_legible(self, legible: np.ndarray) -> bool:
         """Whether enough of the clip, and its outcome, can be made out."""
         return bool(legible.mean() >= 0.85 and legible[self.ending()].all())
+
+    def _softness(self, t: int) -> float:
+        """Frame t's whole blur: the first frame's own, and what it has gained since."""
+        return math.hypot(self.blur[t], self._own_blur)
 
 
 def _edge_blur(scene: np.ndarray) -> float:

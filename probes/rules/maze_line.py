@@ -17,12 +17,13 @@ LINE_WIDTH = 0.25  # in cells: the width assumed when judging how much of a line
 def is_line(sight: Sight) -> bool:
     """A line is long and stays where it was drawn; an agent is short, moves on, or has left the start on a trail."""
     layout, t = sight.layout, int(sight.lit.sum((1, 2)).argmax())
-    if sight.lit[-1].sum() < 0.6 * sight.lit.any(0).sum():  # something broader than the line has swept the floor
+    swept = sight.lit.any(0).sum()
+    if sight.lit[-1].sum() < 0.6 * swept:  # something broader than the line has swept the floor
         heads = [head for piece in pieces(sight.lit[-1]) for head in sight.heads(-1, piece)]
         if heads and length(np.array(heads) - centre(layout.start)).min() > layout.cell / 2:
             return False
     longest = max(map(extent, pieces(sight.lit[t])), default=0)
-    stays = sight.lit[t].sum() >= max(0.6 * sight.lit[: t + 1].any(0).sum(), 0.4 * sight.lit.any(0).sum())
+    stays = sight.lit[t].sum() >= max(0.6 * sight.lit[: t + 1].any(0).sum(), 0.4 * swept)
     return stays and longest > max(1.6 * layout.agent_size, 0.9 * layout.cell) + 2 * sight.footage.blur[t]
 
 

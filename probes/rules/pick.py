@@ -53,7 +53,8 @@ class PickReader:
         if not footage.is_legible(np.array(legible)):
             return Reading(state="unreadable", evidence=["the scene cannot be made out"]), overlay
         outcome = np.mean([footage.frame(t) for t in footage.ending()], axis=0)
-        rings, rest, full = self._marks(footage, outcome, len(footage) - 1)
+        growth = self._changes.growth(outcome, footage.blur[-1])
+        rings, rest, full = self._marks(footage, outcome, len(footage) - 1, growth)
         strokes = self._strokes(rest, FAINT * full)
         top = max([ring.strength for ring in rings] + [stroke.strength for stroke in strokes], default=0)
         rings = [ring for ring in rings if ring.strength >= FAINT * top]
@@ -64,15 +65,16 @@ class PickReader:
         if solid == [False] and not any(ring.turn >= CLOSED for ring in rings):
             return Reading(state="unreadable", evidence=["there are traces of a mark, too faint to read"]), overlay
 
-        changed, drawn_on = self._changes.find(outcome, footage.blur[-1])
+        changed, drawn_on = self._changes.find(outcome, footage.blur[-1], growth)
         if drawn_on and not (rings or strokes):
             return Reading(state="unreadable", evidence=["a mark lies on an object, not around one"]), overlay
 
         marked, passing = {ring.thing: ring for ring in rings}, Counter[int]()
         for t in footage.spread(8)[:-1]:
             frame = footage.frame(t)
-            passing.update(self._changes.find(frame, footage.blur[t])[0])
-            earlier, _, its_full = self._marks(footage, frame, t)
+            growth = self._changes.growth(frame, footage.blur[t])
+            passing.update(self._changes.find(frame, footage.blur[t], growth)[0])
+            earlier, _, its_full = self._marks(footage, frame, t, growth)
             marked |= {
                 ring.thing: ring for ring in earlier if ring.turn >= CLOSED and ring.strength >= SOLID * its_full
             }
@@ -114,7 +116,9 @@ class PickReader:
             evidence=evidence + [kind for kind, places in faults.items() if places],
         )
 
-    def _marks(self, footage: Footage, frame: np.ndarray, t: int) -> tuple[list[Ring], np.ndarray, float]:
+    def _marks(
+        self, footage: Footage, frame: np.ndarray, t: int, growth: np.ndarray
+    ) -> tuple[list[Ring], np.ndarray, float]:
         """A frame's rings, its other new ink, and the strength that a solid ring would have in it.
 
         Ink is whatever stands out from the table more than the objects' blurred edges do. Its hue is ignored,
@@ -122,7 +126,7 @@ class PickReader:
         """
         edges = grow(length(blur(self._scene - self._table, footage.blur[t])), 1)
         standing = length(frame - self._table)
-        hidden = self._bodies | grow(self._changes.growth(frame, footage.blur[t]), 2 + 2 * footage.blur[t])
+        hidden = self._bodies | grow(growth, 2 + 2 * footage.blur[t])
         ink = np.where(hidden, 0, np.maximum(standing - 1.2 * edges, 0)) / self._mark
         noise = float(np.median(standing[~self._bodies])) / self._mark
         full = footage.line_peak(t, RING_WIDTH * self._radius)

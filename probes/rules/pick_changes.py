@@ -35,13 +35,12 @@ class Changes:
         """Where an object's own colour has spread beyond its outline. That is no ring, though it surrounds it."""
         return joined_to(length(frame - self._colour) < self._reach, self._bodies) & ~grow(self._bodies, 1 + sigma / 2)
 
-    def find(self, frame: np.ndarray, sigma: float) -> tuple[set[int], set[int]]:
+    def find(self, frame: np.ndarray, sigma: float, growth: np.ndarray) -> tuple[set[int], set[int]]:
         """The objects that have gone or changed in colour, shape or size; and those with a stroke drawn on them."""
         low, high, slack = self._allowed(sigma)
         differs = self._bodies & (length(np.maximum(np.maximum(frame - high, low - frame), 0)) > slack)
         lost, gained = (
-            np.bincount(self._nearest[mask], minlength=len(self._things)) / self._areas
-            for mask in (differs, self.growth(frame, sigma))
+            np.bincount(self._nearest[mask], minlength=len(self._things)) / self._areas for mask in (differs, growth)
         )
         changed = set(np.flatnonzero((lost > CHANGED) | (gained > GROWN)).tolist())
         strokes = [(int(self._nearest[piece][0]), extent(piece)) for piece in pieces(joined_to(differs, self._inner))]
