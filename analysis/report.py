@@ -1,16 +1,17 @@
-"""The files derived from a run's readings: pairs.csv, scores.csv, table7.csv and report.html."""
+"""The files derived from a run's readings: pairs.csv, scores.csv, verdicts.csv, table7.csv and report.html."""
 
 from pathlib import Path
 
 import jinja2
 import pandas as pd
 
-from trajprobe.analysis.run import Run
-from trajprobe.analysis.tables import HEADINGS, finding, notices, score_summary, transitions
+from trajprobe.analysis.notices import missing_names, notices
+from trajprobe.analysis.run import SAMPLE, Run
+from trajprobe.analysis.scores import score_groups, score_remarks, score_summary, shown
+from trajprobe.analysis.tables import HEADINGS, finding, transitions
 from trajprobe.probes.store import write_whole
 
 SHOWN_CORRECTIONS = 24
-_SAMPLE = ["task", "instance", "seed"]
 
 
 def write_results(run: Run) -> None:
@@ -21,6 +22,7 @@ def write_results(run: Run) -> None:
     for name, frame in {
         "pairs": run.pairs,
         "scores": run.scores,
+        "verdicts": run.verdicts,
         "table7": pd.DataFrame(rows, columns=columns),
     }.items():
         write_whole(run.path / f"{name}.csv", frame.map(_as_text).to_csv(index=False, lineterminator="\n").encode())
@@ -31,7 +33,7 @@ def render_report(run: Run) -> str:
     """One page with no scripts and nothing from the network. It links to the clips beside it."""
     samples: dict[tuple, dict[int, dict]] = {}
     for reading in run.readings.to_dict("records"):
-        samples.setdefault(tuple(reading[key] for key in _SAMPLE), {})[reading["step"]] = reading
+        samples.setdefault(tuple(reading[key] for key in SAMPLE), {})[reading["step"]] = reading
     corrections = run.pairs[run.pairs.label == "wrong_to_right"]
     settings = run.record.settings.model_dump()
     pages = jinja2.Environment(
@@ -49,21 +51,37 @@ def render_report(run: Run) -> str:
         pairs=len(run.pairs),
         table=transitions(run),
         lenient_table=transitions(run, "label_several_as_wrong"),
-        scores=score_summary(run),
+        uncompared=int(run.pairs.label_several_as_wrong.isna().sum()),
+        scores=shown(summary) if (summary := score_summary(run)) else None,
+        remarks=score_remarks(run),
+        groups={name: shown(rows) for name, rows in score_groups(run).items() if rows},
+        vlm=run.vlm,
+        verdicts=run.verdicts[run.verdicts.status == "ok"]
+        .astype(object)
+        .where(run.verdicts.notna(), None)
+        .to_dict("records"),
+        missing=missing_names(run),
+        strays=run.record.strays,
         correction_count=len(corrections),
         corrections=[
             [samples[pair.task, pair.instance, pair.seed][step] for step in (pair.from_step, pair.to_step)]
             for pair in corrections.head(SHOWN_CORRECTIONS).itertuples()
         ],
         samples=samples,
-        errors=run.readings[run.readings.status == "error"].drop_duplicates([*_SAMPLE, "error"]).to_dict("records"),
-        settings=settings.pop("sampling")
+        errors=run.gaps[run.gaps.status == "error"].drop_duplicates([*SAMPLE, "error"]).to_dict("records"),
+        settings=settings.pop("sampling", {})
         | settings
         | run.record.model_dump(include={"revision", "rater"})
+        | (run.vlm.backend.model_dump(exclude={"kind", "model", "revision"}) if run.vlm else {})
+        | (run.vlm.model_dump(exclude={"backend"}) if run.vlm else {})
         | run.record.versions,
     )
 
 
 def _as_text(value: object) -> object:
-    """Keep a spreadsheet from running a folder's name as a formula."""
+    """Keep a spreadsheet from running a folder's name, or a model's words, as a formula."""
+    if isinstance(value, dict):
+        value = [f"{name}:{count}" for name, count in value.items()]
+    if isinstance(value, list):
+        value = " ".join("; ".join(value).split())
     return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value

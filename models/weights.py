@@ -10,6 +10,7 @@ from trajprobe.models.catalog import Model, Tier
 
 SMALL_BYTES = 2 * 10**9  # weights below this run on a CPU, and need no memory plan
 _BLOCK, _BLOCKS = 2**16, 256
+_PIPELINE_FILES = ("*/[!.]*.safetensors", "*/config.json", "model_index.json")
 _HUB_FILES = ["model_index.json", "*/*.json", "*/*.safetensors", "*/*.model", "*/*.txt", "*/*.jinja"]
 
 
@@ -41,12 +42,10 @@ def is_small(folder: Path) -> bool:
     return sum(file.stat().st_size for file in folder.glob("*/*.safetensors")) < SMALL_BYTES
 
 
-def fingerprint(folder: Path) -> str:
+def fingerprint(folder: Path, files: tuple[str, ...] = _PIPELINE_FILES) -> str:
     """An identity that survives moving the folder. Files over 16 MB are sampled at 256 places, to take seconds."""
     digest = hashlib.sha256()
-    for path in sorted(
-        [*folder.glob("*/[!.]*.safetensors"), *folder.glob("*/config.json"), folder / "model_index.json"]
-    ):
+    for path in sorted(path for pattern in files for path in folder.glob(pattern)):
         size = path.stat().st_size
         digest.update(f"{path.relative_to(folder).as_posix()} {size}".encode())
         with path.open("rb") as file:
@@ -85,15 +84,19 @@ class HubWeights:
         return Path(self._snapshot())
 
     def _snapshot(self, **options: Any) -> Any:
-        from huggingface_hub import snapshot_download
+        advice = "run again to go on, or give a copy as --weights"
+        return hub_snapshot(self.repo, advice, revision=self.revision, allow_patterns=_HUB_FILES, **options)
 
-        try:
-            return snapshot_download(self.repo, revision=self.revision, allow_patterns=_HUB_FILES, **options)
-        except Exception as error:  # the hub's HTTP client has exceptions of its own
-            cause = str(error.__cause__ or error).strip().partition("\n")[0]
-            raise ValueError(
-                f"cannot get {self.repo} from the hub ({cause}); run again to go on, or give a copy as --weights"
-            ) from error
+
+def hub_snapshot(repo: str, advice: str, **options: Any) -> Any:
+    """The hub's `snapshot_download`, with any failure as one line that ends in the advice."""
+    from huggingface_hub import snapshot_download
+
+    try:
+        return snapshot_download(repo, **options)
+    except Exception as error:  # the hub's HTTP client has exceptions of its own
+        cause = str(error.__cause__ or error).strip().partition("\n")[0]
+        raise ValueError(f"cannot get {repo} from the hub ({cause}); {advice}") from error
 
 
 def _config(path: Path) -> dict[str, Any]:

@@ -41,7 +41,7 @@ class Camera:
 
     def capture(self, sample: Sample, on_step: Callable[[int], None]) -> None:
         run, settings, pipe = self._run, self._plan.settings, self.generator.adapter.pipe
-        first_frame = read_image(run.instance(sample) / "first_frame.png")
+        first_frame = read_image(run.first_frame(sample))
         with trace(pipe, settings.captured, settings.view, on_step) as trajectory:
             self.generator.generate(first_frame, self._plan.samples[sample].prompt, noise_seed(sample))
         snapshots = trajectory.snapshots()

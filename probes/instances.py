@@ -1,18 +1,24 @@
 """Keep each instance in the run as the model sees it, so that the run can be rated anywhere."""
 
+import shutil
 from collections import deque
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
 
 from trajprobe.models.fit import Fit
 from trajprobe.probes.media import write_image, write_video
 from trajprobe.probes.plan import Plan
-from trajprobe.probes.records import InstanceRecord, Sample
+from trajprobe.probes.records import Sample
 from trajprobe.probes.rules import check_rules
 from trajprobe.probes.store import RunFolder, whole, write_whole
-from trajprobe.probes.suites import Instance
+from trajprobe.probes.suites.instance import ImageFile, Instance
 
 
 def check_instance(instance: Instance) -> None:
-    """Read a user's ground truth to its end and try the rules, so that faults show before the model is loaded."""
+    """Read a user's pictures and ground truth, and try the rules, so that faults show before the model is loaded."""
+    instance.first_frame()
     if instance.final_frame:
         instance.final_frame()
     if instance.reference:
@@ -24,22 +30,41 @@ def check_instance(instance: Instance) -> None:
             raise ValueError(f"the rules do not fit {instance.task}/{instance.name}: {error}") from error
 
 
-def keep_instance(run: RunFolder, plan: Plan, sample: Sample) -> None:
-    """Write the fitted first frame and ground truth. Of a kept instance only the rules may change."""
-    instance, folder = plan.samples[sample], run.instance(sample)
-    if stored := run.instance_record(sample):
-        if instance.rules and instance.rules != stored.rules:
-            write_whole(folder / "instance.json", stored.model_copy(update={"rules": instance.rules}).to_bytes())
+def keep_instance(run: RunFolder, sample: Sample, instance: Instance, plan: Plan | None) -> None:
+    """Write the first frame and ground truth, fitted to the plan's model if there is one.
+
+    Of a kept instance only what it is judged by may change.
+    """
+    folder, stored = run.instance(sample), run.instance_record(sample)
+    if stored:
+        if instance.final_frame is None:
+            run.reference(sample).unlink(missing_ok=True)
+        elif instance.criteria.reference != stored.criteria.reference:
+            with whole(run.reference(sample)) as picture:
+                _write(picture, instance.final_frame, _fit(instance, plan))
+        record = instance.record(stored.box).model_copy(update={"rules": instance.rules or stored.rules})
+        if record != stored:
+            write_whole(folder / "instance.json", record.to_bytes())
         return
-    image = instance.first_frame()
-    fit = Fit.of(image, plan.model.frame_size(plan.settings.size, (image.shape[1], image.shape[0])))
-    record = InstanceRecord(
-        source=instance.source, prompt=instance.prompt, rubric=instance.rubric, rules=instance.rules, box=fit.box
-    )
+    fit = _fit(instance, plan)
     with whole(folder, folder=True) as partial:
-        (partial / "instance.json").write_bytes(record.to_bytes())
-        write_image(partial / "first_frame.png", fit(image))
+        (partial / "instance.json").write_bytes(instance.record(fit.box if fit else None).to_bytes())
+        _write(partial / run.first_frame(sample).name, instance.first_frame, fit)
         if instance.final_frame:
-            write_image(partial / "final_frame.png", fit(instance.final_frame()))
-        if instance.reference:
+            _write(partial / run.reference(sample).name, instance.final_frame, fit)
+        if instance.reference and plan and fit:
             write_video(partial / "ground_truth.mp4", map(fit, instance.reference()), plan.model.fps)
+
+
+def _fit(instance: Instance, plan: Plan | None) -> Fit | None:
+    if plan is None:
+        return None
+    image = instance.first_frame()
+    return Fit.of(image, plan.model.frame_size(plan.settings.size, (image.shape[1], image.shape[0])))
+
+
+def _write(path: Path, picture: Callable[[], np.ndarray], fit: Fit | None) -> None:
+    if fit is None and isinstance(picture, ImageFile) and picture.path.suffix.lower() == path.suffix:
+        shutil.copyfile(picture.path, path)
+    else:
+        write_image(path, fit(picture()) if fit else picture())

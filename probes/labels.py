@@ -1,5 +1,6 @@
 """The label of a step pair, as a pure function of its two readings."""
 
+from collections.abc import Callable
 from typing import Literal, get_args
 
 import numpy as np
@@ -10,18 +11,6 @@ Label = Literal["unreadable", "stable", "right_to_wrong", "wrong_to_right", "wro
 LABELS: tuple[Label, ...] = get_args(Label)
 
 
-def label_pair(before: Reading, after: Reading, *, several_is_wrong: bool = False) -> Label:
-    """With `several_is_wrong`, a set of faint candidates counts as one wrong answer instead of none."""
-    states = {before.state, after.state}
-    if "unreadable" in states or ("several" in states and not several_is_wrong):
-        return "unreadable"
-    if before.state == "right":
-        return "stable" if after.state == "right" else "right_to_wrong"
-    if after.state == "right":
-        return "wrong_to_right"
-    return "stable" if same_answer(before, after) else "wrong_to_wrong"
-
-
 def same_answer(one: Reading, other: Reading) -> bool:
     """Equal answers, or ones that differ only in faint ink or by which side of a cell's edge they graze."""
     if one.answer == other.answer:
@@ -29,6 +18,29 @@ def same_answer(one: Reading, other: Reading) -> bool:
     if not one.places or not other.places:
         return False
     return max(_farthest(one, other), _farthest(other, one)) <= min(one.tolerance, other.tolerance)
+
+
+def label_pair(
+    before: Reading,
+    after: Reading,
+    *,
+    same: Callable[[Reading, Reading], bool | None] = same_answer,
+    several_is_wrong: bool = False,
+) -> Label | None:
+    """`same` is asked only where both sides are wrong. If it does not know, there is no label.
+
+    With `several_is_wrong`, a set of faint candidates counts as one wrong answer instead of none.
+    """
+    states = {before.state, after.state}
+    if "unreadable" in states or ("several" in states and not several_is_wrong):
+        return "unreadable"
+    if before.state == "right":
+        return "stable" if after.state == "right" else "right_to_wrong"
+    if after.state == "right":
+        return "wrong_to_right"
+    if (agreed := same(before, after)) is None:
+        return None
+    return "stable" if agreed else "wrong_to_wrong"
 
 
 def _farthest(one: Reading, other: Reading) -> float:

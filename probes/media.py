@@ -3,6 +3,7 @@
 import itertools
 import warnings
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 import av
@@ -11,6 +12,8 @@ from PIL import Image, ImageOps
 
 MAX_PIXELS = 8192 * 8192
 MAX_FRAMES = 2000
+IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp")
+VIDEO_SUFFIXES = (".mp4", ".mov", ".webm", ".mkv")
 _BT601 = 6  # FFmpeg's AVCOL_SPC_SMPTE170M
 
 
@@ -35,7 +38,32 @@ def write_image(path: Path, image: np.ndarray) -> None:
     Image.fromarray(image).save(path, compress_level=3, quality=85)
 
 
+def shrunk_size(width: int, height: int, longest: int) -> tuple[int, int]:
+    """The size with its longer side at most `longest`. It is never enlarged."""
+    side = max(width, height, longest)
+    return max(width * longest // side, 1), max(height * longest // side, 1)
+
+
+@dataclass(frozen=True)
+class Frame:
+    """A decoded frame, `time` seconds after the first. It is converted to RGB only when asked for."""
+
+    time: float
+    _frame: av.VideoFrame
+    _size: tuple[int, int]
+    _converter: av.video.reformatter.VideoReformatter
+
+    def rgb(self, longest: int | None = None) -> np.ndarray:
+        size, method = (shrunk_size(*self._size, longest), "LANCZOS") if longest else (self._size, None)
+        pixels = self._converter.reformat(self._frame, *size, "rgb24", interpolation=method).to_ndarray()
+        return np.ascontiguousarray(np.rot90(pixels, round(self._frame.rotation / 90)))
+
+
 def read_frames(path: Path) -> Iterator[np.ndarray]:
+    return (frame.rgb() for frame in read_timed(path))
+
+
+def read_timed(path: Path) -> Iterator[Frame]:
     """Every frame in turn. A damaged or cut-off file is an error, since part of a clip would be misjudged."""
     try:
         # Given an open file and no protocols, FFmpeg can follow no address in a name or a playlist.
@@ -45,7 +73,7 @@ def read_frames(path: Path) -> Iterator[np.ndarray]:
         raise ValueError(f"cannot read the video {path}: {getattr(error, 'strerror', None) or error}") from error
 
 
-def _decode(container: av.container.InputContainer) -> Iterator[np.ndarray]:
+def _decode(container: av.container.InputContainer) -> Iterator[Frame]:
     if not container.streams.video or container.streams.video[0].codec_context is None:
         raise ValueError("it has no video stream in a known format")
     stream = container.streams.video[0]
@@ -53,7 +81,7 @@ def _decode(container: av.container.InputContainer) -> Iterator[np.ndarray]:
     size = stream.codec_context.width, stream.codec_context.height
     _check_pixels(*size)
     converter = av.video.reformatter.VideoReformatter()
-    packets, end = 0, 0.0
+    packets, end, shown, start = 0, 0.0, 0, 0.0
     for packet in container.demux():
         if packet.pts is not None and packet.time_base:
             end = max(end, float((packet.pts + (packet.duration or 0)) * packet.time_base))
@@ -65,11 +93,12 @@ def _decode(container: av.container.InputContainer) -> Iterator[np.ndarray]:
         for frame in stream.decode(packet):
             if packet.is_corrupt or frame.is_corrupt:
                 raise ValueError("a frame is damaged")
-            rgb = converter.reformat(frame, *size, "rgb24").to_ndarray()
-            yield np.ascontiguousarray(np.rot90(rgb, round(frame.rotation / 90)))
+            time = shown / float(stream.guessed_rate or 25) if frame.time is None else frame.time
+            start, shown = start if shown else time, shown + 1
+            yield Frame(time - start, frame, size, converter)
     # MP4 and MOV state their frame count; Matroska and WebM only their duration.
     whole = packets >= stream.frames if stream.frames else end >= (container.duration or 0) / av.time_base - 0.25
-    if not packets or not whole:
+    if not shown or not whole:
         raise ValueError(f"it is cut off after {packets} frames")
 
 

@@ -1,33 +1,21 @@
-"""From a user's options to a checked plan. Nothing here loads a model or writes a file."""
+"""From a user's options to a checked plan. Nothing here loads a model or writes to the run."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
 from trajprobe.hooks.steps import StepChoice, View, choose_steps
 from trajprobe.models import weights
 from trajprobe.models.catalog import MINI_WEIGHTS, Model, Sampling, find_model
-from trajprobe.probes import suites
-from trajprobe.probes.records import Look, Sample, Settings, explain
+from trajprobe.probes.records import OutsideSettings, Sample, Settings
 from trajprobe.probes.store import RunFolder
-from trajprobe.probes.suites import Instance
+from trajprobe.probes.suites.choice import MAX_SAMPLES, SuiteChoice
+from trajprobe.probes.suites.instance import Instance
 from trajprobe.probes.tasks.canvas import MINI, WIDE
 
 MAX_STEPS = 200  # beyond this, UniPC's first timesteps round to the same integer and it loses its place
-MAX_SAMPLES = 20_000
-
-
-@dataclass(frozen=True)
-class SuiteChoice:
-    suite: str | None
-    image: Path | None
-    prompt: str | None
-    rules: Path | None
-    look: Look | None
-    limit: int | None
 
 
 @dataclass(frozen=True)
@@ -79,26 +67,17 @@ def make_plan(name: str, folder: Path | None, choice: SuiteChoice, seeds: list[i
     """`options` are those of `choose_settings`."""
     model = find_model(name)
     folder = folder or (MINI_WEIGHTS if model.name == "wan-mini" else None)
-    settings = choose_settings(model, folder, _suite_name(choice), **options)
-    if choice.limit is not None and not 1 <= choice.limit <= MAX_SAMPLES:
-        raise ValueError(f"--limit must be from 1 to {MAX_SAMPLES}, not {choice.limit}")
-    instances = _instances(model, choice)
+    settings = choose_settings(model, folder, "", **options)  # before a suite is downloaded or read
+    suite, instances = choice.instances(MINI if model.name == "wan-mini" else WIDE)
     if len(instances) * len(seeds) > MAX_SAMPLES:
         raise ValueError(
             f"{len(instances)} instances with {len(seeds)} seeds are over the limit of {MAX_SAMPLES} samples"
         )
-    try:
-        samples = {
-            Sample(task=instance.task, level=instance.level, instance=instance.name, seed=seed): instance
-            for instance in instances
-            for seed in seeds
-        }
-    except ValidationError as error:
-        raise ValueError(explain(error)) from error
-    return Plan(model, settings, folder, samples)
+    samples = {instance.sample(seed): instance for instance in instances for seed in seeds}
+    return Plan(model, settings.model_copy(update={"suite": suite}), folder, samples)
 
 
-def check_resume(run: RunFolder, plan: Plan) -> None:
+def check_resume(run: RunFolder, settings: Settings | OutsideSettings, samples: Mapping[Sample, Instance]) -> None:
     """Refuse to mix different videos in one run, or to write among someone's other files."""
     if not run.exists():
         if run.root.exists() and (not run.root.is_dir() or any(run.root.glob("[!.]*"))):
@@ -107,11 +86,13 @@ def check_resume(run: RunFolder, plan: Plan) -> None:
     record = run.record()  # refuses another program's run.json, which starting afresh would replace
     if not run.has_samples():
         return
-    old, new = _flat(record.settings), _flat(plan.settings)
+    if type(record.settings) is not type(settings):
+        raise ValueError(f"{run.root} was made by another command; choose another --out")
+    old, new = _flat(record.settings), _flat(settings)
     changes = [f"{key} was {old[key]}, now {new[key]}" for key in old if old[key] != new[key]]
     if changes:
         raise ValueError(f"{run.root} was made with other settings ({'; '.join(changes)}); choose another --out")
-    for sample, instance in plan.samples.items():
+    for sample, instance in samples.items():
         stored = run.instance_record(sample)
         if stored and stored.source != instance.source:
             raise ValueError(
@@ -120,30 +101,6 @@ def check_resume(run: RunFolder, plan: Plan) -> None:
             )
 
 
-def _flat(settings: Settings) -> dict[str, object]:
+def _flat(settings: Settings | OutsideSettings) -> dict[str, object]:
     fields = settings.model_dump()
-    return fields.pop("sampling") | fields
-
-
-def _suite_name(choice: SuiteChoice) -> str:
-    if (choice.image is None) != (choice.prompt is None):
-        raise ValueError("--image and --prompt go together")
-    if choice.image and choice.suite:
-        raise ValueError("give --suite or --image, not both")
-    if choice.image or choice.suite not in (None, "builtin"):
-        if choice.look:
-            raise ValueError("--look applies to the built-in suite only")
-        return "custom"
-    if choice.rules:
-        raise ValueError("--rules applies to your own --suite or --image; built-in instances have theirs")
-    return f"builtin/{choice.look or 'shaded'}"
-
-
-def _instances(model: Model, choice: SuiteChoice) -> list[Instance]:
-    rules = suites.read_rules(choice.rules) if choice.rules else None
-    if choice.image:
-        return [suites.single_image(choice.image, choice.prompt or "", rules)]
-    if choice.suite and choice.suite != "builtin":
-        return suites.folder_suite(Path(choice.suite), choice.limit, rules)
-    canvas = MINI if model.name == "wan-mini" else WIDE
-    return suites.builtin_suite(canvas, choice.look or "shaded", choice.limit or suites.PAPER_SAMPLES)
+    return fields.pop("sampling", {}) | fields

@@ -11,6 +11,11 @@ from rich.progress import BarColumn, Progress, TextColumn
 LOG_SECONDS = 15
 
 
+def plain_console(*, stderr: bool = False) -> Console:
+    """Prints names and messages as they are, with no markup."""
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
 @contextmanager
 def progress(console: Console, verb: str, total: int) -> Iterator[Callable[[float], None]]:
     """Gives a function to call with the number of samples done so far, fractions included."""

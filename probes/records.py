@@ -1,17 +1,19 @@
 """The records that stages hand to each other through the run folder."""
 
 from datetime import datetime
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from PIL import ImageColor
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, ValidationError
 
 from trajprobe.hooks.steps import View
 from trajprobe.models.catalog import Sampling
 from trajprobe.models.fit import Box
+from trajprobe.probes.schema import Record, explain
+from trajprobe.probes.verdicts import Comparison, Judgement, VlmSettings, rubric_score
 
-FORMAT = 1
+FORMAT = 2
+FINAL = 0  # stands for the step of a final video that was made elsewhere
 
 Colour = tuple[int, int, int]
 Look = Literal["shaded", "line"]
@@ -41,26 +43,6 @@ Byte = Annotated[int, Field(ge=0, le=255)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 TypedColour = Annotated[tuple[Byte, Byte, Byte], BeforeValidator(_colour)]
 Name = Annotated[str, AfterValidator(_folder_name)]
-
-
-class Record(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
-
-    @classmethod
-    def read(cls, path: Path) -> Self:
-        try:
-            return cls.model_validate_json(path.read_bytes())
-        except ValidationError as error:
-            raise ValueError(f"{path} is damaged: {explain(error)}") from error
-
-    def to_bytes(self) -> bytes:
-        return self.model_dump_json(indent=1).encode() + b"\n"
-
-
-def explain(error: ValidationError) -> str:
-    """The first problem, on one line."""
-    problem = error.errors()[0]
-    return ": ".join(filter(None, [".".join(map(str, problem["loc"])), problem["msg"].removeprefix("Value error, ")]))
 
 
 class MazeRules(Record):
@@ -98,19 +80,44 @@ class Sample(Record):
     instance: Name
     seed: int
 
+    @classmethod
+    def of(cls, task: str, level: str, instance: str, seed: int) -> Self:
+        try:
+            return cls(task=task, level=level, instance=instance, seed=seed)
+        except ValidationError as error:
+            raise ValueError(explain(error)) from error
+
     @property
     def path(self) -> str:
         return f"{self.task}/{self.instance}/seed{self.seed}"
 
 
+class Criteria(Record):
+    """What a VLM is told besides the prompt and the rubric.
+
+    `reference` identifies the picture of a right outcome, and `description` puts that outcome in words. The judge's
+    window calls see each only if `windows_see` names it. `image_prompt` is the task as image models get it.
+    """
+
+    completeness: str | None = None
+    description: str | None = None
+    reference: str | None = None
+    windows_see: tuple[Literal["reference", "description"], ...] = ("reference", "description")
+    image_prompt: str | None = None
+
+
 class InstanceRecord(Record):
-    """An instance as the model saw it. `source` identifies its image and prompt; `box` is the image in the frame."""
+    """An instance as the model saw it. `source` identifies its image and prompt.
+
+    `rubric` is the goal and then the checklist. `box` is the image's place in the frame, if it was fitted into one.
+    """
 
     source: str
     prompt: str
     rubric: tuple[str, ...]
     rules: Rules | None
-    box: Box
+    box: Box | None
+    criteria: Criteria = Field(default_factory=Criteria)
 
 
 class Settings(Record):
@@ -127,18 +134,45 @@ class Settings(Record):
     @property
     def captured(self) -> list[int]:
         """The probed steps and the last, whose video is scored."""
-        return sorted({*self.at, self.sampling.steps})
+        return sorted({*self.at, self.final})
+
+    @property
+    def final(self) -> int:
+        return self.sampling.steps
+
+
+class OutsideSettings(Record):
+    """A run of files that were made elsewhere: final videos, still images, or the videos of denoising steps."""
+
+    model: str
+    holds: Literal["videos", "stills", "steps"]
+    at: list[int]
+    suite: str
+
+    @property
+    def captured(self) -> list[int]:
+        return self.at
+
+    @property
+    def final(self) -> int:
+        return FINAL
 
 
 class RunRecord(Record):
-    """run.json. `samples` lists all that were asked for, finished or not."""
+    """run.json. `samples` lists all that were asked for, finished or not.
+
+    `rater` names the one whose results are shown, and `raters` describes every VLM that has rated the run.
+    `strays` are files that were passed over because their names fit no instance.
+    """
 
     format: int = FORMAT
-    settings: Settings
+    settings: Settings | OutsideSettings
     revision: str | None = None
     sigmas: list[float] = Field(default_factory=list)
     rater: str | None = None
+    raters: dict[str, VlmSettings] = Field(default_factory=dict)
     versions: dict[str, str] = Field(default_factory=dict)
+    strays: list[str] = Field(default_factory=list)
     samples: list[Sample]
 
 
@@ -155,9 +189,10 @@ class SampleRecord(Record):
 
 
 class ClipsRecord(Record):
-    """The SHA-256 of each step's clip."""
+    """The SHA-256 of each step's clip, and its file's name where that is not step_KK.mp4."""
 
     clips: dict[int, str]
+    names: dict[int, Name] = Field(default_factory=dict)
 
 
 class Failure(Record):
@@ -170,7 +205,8 @@ class Reading(Record):
 
     `violations` counts breaches per rubric item. `places` holds the points that make up the answer, in picture
     widths, and `fringe` those that are too faint to count for or against it. Two answers are the same if each one's
-    places lie within `tolerance` of the other's places or fringe.
+    places lie within `tolerance` of the other's places or fringe. A VLM gives none of these, and no scores, but
+    the state that each of its `votes` named.
     """
 
     state: State
@@ -181,12 +217,12 @@ class Reading(Record):
     places: list[tuple[float, float]] = Field(default_factory=list)
     fringe: list[tuple[float, float]] = Field(default_factory=list)
     tolerance: float = 0
+    votes: list[State] = Field(default_factory=list)
 
     @property
     def rub(self) -> float:
         """The mean of 1/(x+1) over the rubric. It is 0 for an unreadable clip, which shows no rule being kept."""
-        scores = [1 / (count + 1) for count in self.violations.values()]
-        return round(sum(scores) / len(scores), 4) if scores else 0
+        return rubric_score(self.violations.values()) if self.violations else 0
 
     @property
     def final(self) -> float:
@@ -199,10 +235,12 @@ class Reading(Record):
 
 
 class Rating(Record):
-    """One line of the readings log: a reading or an error, under the key of its clip, instance and rater."""
+    """One line of the readings log: one result or an error, under the key of its clips, instance and rater."""
 
     key: str
     rater: str
     time: datetime
     reading: Reading | None = None
+    comparison: Comparison | None = None
+    judgement: Judgement | None = None
     error: str | None = None

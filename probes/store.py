@@ -4,16 +4,19 @@ import hashlib
 import json
 import os
 import shutil
+import threading
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any, Literal
 
 from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
-from trajprobe.probes.records import FORMAT, InstanceRecord, Rating, Reading, RunRecord, Sample
+from trajprobe.probes.records import FORMAT, ClipsRecord, InstanceRecord, Rating, RunRecord, Sample
 
 _PARTIAL = ".partial-"
 
@@ -51,8 +54,31 @@ def file_digest(path: Path) -> str:
 def rating_key(clip_digest: str, instance: InstanceRecord, rater: str) -> str:
     """A reading stays valid while the clip, the first frame, the rules and the rater are the same."""
     rules = instance.rules.model_dump() if instance.rules else None
-    facts = json.dumps([clip_digest, instance.source, rules, rater], sort_keys=True)
-    return hashlib.sha256(facts.encode()).hexdigest()[:32]
+    return key_of(clip_digest, instance.source, rules, rater)
+
+
+def vlm_key(kind: Literal["state", "pair", "score"], digests: list[str], instance: InstanceRecord, rater: str) -> str:
+    """A VLM's result stays valid while the clips, all it is told of the instance, and the rater are the same."""
+    criteria = instance.criteria.model_dump(exclude_defaults=True)
+    return key_of(kind, sorted(digests), instance.source, instance.rubric, criteria, rater)
+
+
+def key_of(*facts: object) -> str:
+    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:32]
+
+
+@dataclass(frozen=True)
+class StoredClip:
+    path: Path
+    digest: str
+
+    def checked(self) -> Path:
+        """The path, once the file is known to be the one that was stored."""
+        if not self.path.is_file() or file_digest(self.path) != self.digest:
+            raise ValueError(
+                f"{self.path.name} is missing or damaged; delete {self.path.parent} and run the command that made it"
+            )
+        return self.path
 
 
 class RunFolder:
@@ -61,6 +87,7 @@ class RunFolder:
     def __init__(self, root: Path) -> None:
         self.root = root
         self._log = root / "readings" / f"{uuid.uuid4().hex}.jsonl"
+        self._logging = threading.Lock()
 
     def exists(self) -> bool:
         return (self.root / "run.json").is_file()
@@ -89,7 +116,7 @@ class RunFolder:
         return RunRecord.read(path)
 
     def save(self, record: RunRecord) -> None:
-        write_whole(self.root / "run.json", record.to_bytes())
+        write_whole(self.root / "run.json", record.model_copy(update={"format": FORMAT}).to_bytes())
 
     def update(self, **changes: object) -> None:
         self.save(self.record().model_copy(update=changes))
@@ -114,6 +141,12 @@ class RunFolder:
         folder = self.instance(sample)
         return InstanceRecord.read(folder / "instance.json") if folder.exists() else None
 
+    def first_frame(self, sample: Sample) -> Path:
+        return self.instance(sample) / "first_frame.png"
+
+    def reference(self, sample: Sample) -> Path:
+        return self.instance(sample) / "final_frame.png"
+
     def sample(self, sample: Sample) -> Path:
         return self.root / "samples" / sample.path
 
@@ -123,11 +156,25 @@ class RunFolder:
     def clip(self, sample: Sample, step: int) -> Path:
         return self.clips(sample) / f"step_{step:02}.mp4"
 
+    def stored_clips(self, sample: Sample) -> dict[int, StoredClip]:
+        """By step; empty until the sample is decoded."""
+        if not self.clips(sample).exists():
+            return {}
+        record = ClipsRecord.read(self.clips(sample) / "clips.json")
+        return {
+            step: StoredClip(self.clips(sample) / record.names.get(step, self.clip(sample, step).name), digest)
+            for step, digest in record.clips.items()
+        }
+
     def failure(self, sample: Sample) -> Path:
         return self.root / "failures" / f"{sample.path}.json"
 
     def overlay(self, key: str) -> Path:
         return self.root / "evidence" / f"{key}.jpg"
+
+    @property
+    def calls(self) -> Path:
+        return self.root / "calls"
 
     def ratings(self) -> dict[str, Rating]:
         """The newest line for each key. A last line without its end was cut off by a crash, and is passed over."""
@@ -140,9 +187,10 @@ class RunFolder:
                     raise ValueError(f"line {number} of {path} is damaged; delete that line and rate again") from None
         return {rating.key: rating for rating in sorted(lines, key=lambda rating: rating.time)}
 
-    def log(self, key: str, rater: str, reading: Reading | None = None, error: str | None = None) -> Rating:
-        rating = Rating(key=key, rater=rater, time=datetime.now(UTC), reading=reading, error=error)
+    def log(self, key: str, rater: str, **result: Any) -> Rating:
+        """`result` is one of Rating's: reading, comparison, judgement or error."""
+        rating = Rating(key=key, rater=rater, time=datetime.now(UTC), **result)
         self._log.parent.mkdir(exist_ok=True)
-        with self._log.open("ab") as file:
+        with self._logging, self._log.open("ab") as file:
             file.write(rating.model_dump_json(exclude_none=True).encode() + b"\n")
         return rating

@@ -1,6 +1,7 @@
 """The main loop: capture, decode and rate each sample in turn, skipping whatever the run already holds."""
 
 import errno
+import gc
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -11,8 +12,9 @@ from rich.console import Console
 from trajprobe.probes.instances import check_instance, keep_instance
 from trajprobe.probes.plan import Plan, check_resume
 from trajprobe.probes.progress import progress
-from trajprobe.probes.rate import Rater, describe
+from trajprobe.probes.rate import RuleRater
 from trajprobe.probes.records import Failure, RunRecord, Sample
+from trajprobe.probes.schema import describe
 from trajprobe.probes.store import RunFolder, write_whole
 
 if TYPE_CHECKING:
@@ -27,13 +29,13 @@ def check_study(
     run: RunFolder, plan: Plan, device: str | None, offload: "Offload | None", console: Console
 ) -> "Preflight | None":
     """Check everything and print the plan. Returns None if the model is not needed; torch is then never imported."""
-    check_resume(run, plan)
-    if plan.settings.suite == "custom":
+    check_resume(run, plan.settings, plan.samples)
+    if not plan.settings.suite.startswith("builtin"):
         for sample, instance in {(s.task, s.instance): (s, i) for s, i in plan.samples.items()}.values():
             stored = run.instance_record(sample) if run.has_samples() else None
-            if stored is None or instance.rules not in (None, stored.rules):
+            if stored is None or instance.rules not in (None, stored.rules) or instance.criteria != stored.criteria:
                 check_instance(instance)
-    if not (pending := _pending(run, plan)):
+    if not (pending := pending_samples(run, plan)):
         return None
     from trajprobe.probes.preflight import preflight
 
@@ -43,30 +45,21 @@ def check_study(
     return checked
 
 
-def run_study(run: RunFolder, plan: Plan, checked: "Preflight | None", console: Console) -> None:
-    with run.writing():
-        check_resume(run, plan)  # another command may have begun the run since
-        if not run.has_samples():
-            run.start(RunRecord(settings=plan.settings, samples=[]))
-        record = run.record()
-        run.save(record.model_copy(update={"samples": list(dict.fromkeys([*record.samples, *plan.samples]))}))
-        if checked and (pending := _pending(run, plan)):
-            _make(run, plan, _load(run, plan, checked, pending), pending, console)
-        for sample in plan.samples:
-            if run.instance(sample).exists():
-                keep_instance(run, plan, sample)
-        rate_run(run, console)
+def run_study(run: RunFolder, plan: Plan, checked: "Preflight | None", console: Console, *, by_rules: bool) -> None:
+    """The caller holds the run's lock. The rules rate each sample as it is made; a VLM waits for the end."""
+    check_resume(run, plan.settings, plan.samples)  # another command may have begun the run since
+    if not run.has_samples():
+        run.start(RunRecord(settings=plan.settings, samples=[]))
+    run.update(samples=list(dict.fromkeys([*run.record().samples, *plan.samples])))
+    if checked and (pending := pending_samples(run, plan)):
+        _make(run, plan, _load(run, plan, checked, pending), pending, RuleRater(run) if by_rules else None, console)
+        _free_memory()
+    for sample, instance in plan.samples.items():
+        if run.instance(sample).exists():
+            keep_instance(run, sample, instance, plan)
 
 
-def rate_run(run: RunFolder, console: Console) -> None:
-    rater, samples = Rater(run), run.record().samples
-    with progress(console, "Rating", len(samples)) as report:
-        for done, sample in enumerate(samples, 1):
-            rater.rate(sample)
-            report(done)
-
-
-def _pending(run: RunFolder, plan: Plan) -> list[Sample]:
+def pending_samples(run: RunFolder, plan: Plan) -> list[Sample]:
     """Those that have failed before come last, so that they cannot keep the others from ever being tried."""
     missing = [sample for sample in plan.samples if not run.clips(sample).exists()]
     return sorted(missing, key=lambda sample: run.failure(sample).exists())
@@ -95,11 +88,13 @@ def _load(run: RunFolder, plan: Plan, checked: "Preflight", pending: list[Sample
         raise ValueError(f"cannot load {plan.model.name} from {folder}: {describe(error)}") from error
 
 
-def _make(run: RunFolder, plan: Plan, camera: "Camera", pending: list[Sample], console: Console) -> None:
-    rater, failures = Rater(run), 0
+def _make(
+    run: RunFolder, plan: Plan, camera: "Camera", pending: list[Sample], rater: RuleRater | None, console: Console
+) -> None:
+    failures = 0
     with progress(console, "Sampling", len(pending)) as report:
         for done, sample in enumerate(pending):
-            keep_instance(run, plan, sample)
+            keep_instance(run, sample, plan.samples[sample], plan)
             failure = _attempt(run, camera, sample, partial(_step_done, report, done, plan.settings.sampling.steps))
             failures = failures + 1 if failure else 0
             if failure:
@@ -107,11 +102,20 @@ def _make(run: RunFolder, plan: Plan, camera: "Camera", pending: list[Sample], c
                 console.print(f"{sample.path}: {failure.stage} failed: {failure.error}")
             else:
                 run.failure(sample).unlink(missing_ok=True)
-                rater.rate(sample)
+                if rater:
+                    rater.rate(sample)
             if failures == FAILURES_IN_A_ROW:
                 console.print(f"Stopping: {failures} samples in a row have failed.")
                 return
             report(done + 1)
+
+
+def _free_memory() -> None:
+    """A local VLM may need the GPU next."""
+    import torch
+
+    gc.collect()
+    torch.cuda.empty_cache()
 
 
 def _step_done(report: Callable[[float], None], done: int, steps: int, step: int) -> None:

@@ -20,7 +20,7 @@ from trajprobe.models.adapter import Adapter, Generator
 from trajprobe.probes import study
 from trajprobe.probes.media import read_frames, read_image, write_image, write_video
 from trajprobe.probes.store import RunFolder, file_digest
-from trajprobe.probes.suites import builtin_suite
+from trajprobe.probes.suites.builtin import builtin_suite
 from trajprobe.probes.tasks.canvas import MINI
 
 QUICK = "--steps 4 --limit 2 --out run"
@@ -67,7 +67,7 @@ def test_the_main_job_on_wan_mini(cli):
     for text in (done.out, (root / "report.html").read_text()):
         assert all(words in text for words in ("wrong→wrong′", "Comp.", "Rub.", "Strict", "nothing about Wan 2.2"))
     record = json.loads((root / "run.json").read_text())
-    assert (record["format"], len(record["sigmas"]), record["versions"]["torch"]) == (1, 41, torch.__version__)
+    assert (record["format"], len(record["sigmas"]), record["versions"]["torch"]) == (2, 41, torch.__version__)
     shown = json.loads(cli("table --json", root).out)
     assert shown["pairs"] == 144
     assert [row["counts"]["stable"] for row in shown["intervals"]] == list(table.stable)
@@ -270,7 +270,7 @@ def test_names_stay_text_in_the_page_and_the_csv(cli, suite):
         ("--model wan2.2 --frames 80", "4k+1"),
         ("--limit 0", "--limit must be"),
         ("--seeds 0-999 --limit 30", "over the limit"),
-        ("--rater openai:x", "unknown rater"),
+        ("--rater gpt-5", "unknown rater"),
         ("--device tpu", "unknown device"),
         ("--weights .", "model_index.json is missing"),
         (f"--model wan2.2 --weights '{trajprobe.MINI_WEIGHTS}'", "does not hold wan2.2"),
@@ -333,5 +333,5 @@ def test_a_format_1_run_opens_whole_and_without_torch(cli):
     printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert printed.split() == [*(root / "pairs.csv").read_text().split(), "False"]
     pd.testing.assert_frame_equal(trajprobe.load_run(root).scores, pd.read_csv(root / "scores.csv"))
-    (root / "run.json").write_text('{"format": 2}')
-    assert "has format 2" in cli("table", root).err
+    (root / "run.json").write_text('{"format": 3}')
+    assert "has format 3" in cli("table", root).err

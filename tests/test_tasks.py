@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from trajprobe.probes.rules import read_clip
-from trajprobe.probes.suites import builtin_suite
+from trajprobe.probes.suites.builtin import builtin_suite
 from trajprobe.probes.tasks import TASKS, draw_scene, maze, pick_unique
 from trajprobe.probes.tasks.canvas import LEVELS, MINI, WIDE
 

@@ -24,6 +24,6 @@ def step_choice(text: str | None) -> StepChoice:
     return "all" if text.strip().lower() == "all" else whole_numbers("--at", text)
 
 
-def check_rater(name: str) -> None:
-    if name != "rules":
-        raise ValueError(f"unknown rater {name!r}; the only rater is rules")
+def words(text: str) -> tuple[str, ...]:
+    """Names between commas. A name may hold spaces."""
+    return tuple(word.strip() for word in re.split(r"[,;]", text) if word.strip())

@@ -2,43 +2,48 @@
 
 import json
 import sys
-from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 from typer import Argument, Option
 
-from trajprobe.arguments import check_rater, step_choice, whole_numbers
+from trajprobe.arguments import step_choice, whole_numbers, words
 from trajprobe.hooks.steps import View
 from trajprobe.models.catalog import MODELS
+from trajprobe.options import Group, rater_options, suite_options, with_groups
 
 if TYPE_CHECKING:
-    from rich.console import Console
+    from trajprobe.flows import Flow
+    from trajprobe.probes.suites.choice import SuiteChoice
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 RunPath = Annotated[Path, Argument(metavar="RUN", help="A run folder.")]
-RaterName = Annotated[str, Option(help="Who reads the clips.")]
+Out = Annotated[Path | None, Option(help="The run folder. Default: one in runs/, named after the model.")]
+At = Annotated[str | None, Option(help="Steps to probe, counted from 1, or all. Default: 1,2,3,4,10,20 and the last.")]
+ModelName = Annotated[str | None, Option(help="The model's name in the results. Default: from the files or folder.")]
+Whose = Annotated[str | None, Option(help="Whose results, by the start of its name. Default: the last rater's.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Check everything, count a VLM's calls and images, and stop.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
 @app.callback(invoke_without_command=True)
+@with_groups(instances=suite_options, rating=rater_options)
 def study(
+    *,
     context: typer.Context,
     model: Annotated[str, Option(help=", ".join(MODELS) + ".")] = "wan-mini",
     steps: Annotated[int, Option(help="Denoising steps.")] = 40,
-    at: Annotated[str | None, Option(help="Steps to probe, or all. Default: 1,2,3,4,10,20 and the last.")] = None,
+    at: At = None,
     view: Annotated[View, Option(help="Decode the model's prediction, or the raw latent.")] = "x0",
-    suite: Annotated[str | None, Option(help="builtin (the default), or a folder in VBVR's form.")] = None,
+    instances: Group,
     look: Annotated[Literal["shaded", "line"] | None, Option(help="Of built-in scenes. Default: shaded.")] = None,
     image: Annotated[Path | None, Option(help="One first frame of your own, with --prompt.")] = None,
     prompt: Annotated[str | None, Option(help="The prompt for --image.")] = None,
-    rules: Annotated[Path | None, Option(help="A rules.json for your instances that have none.")] = None,
-    limit: Annotated[int | None, Option(help="How many instances. Default: 117 built-in, or all of yours.")] = None,
+    reference: Annotated[Path | None, Option(help="A picture of a right outcome for --image.")] = None,
     seeds: Annotated[str, Option(help="Seeds for each instance, such as 0,1,2 or 0-7.")] = "0",
-    rater: RaterName = "rules",
-    out: Annotated[Path | None, Option(help="The run folder. Default: runs/MODEL.")] = None,
+    out: Out = None,
     weights: Annotated[Path | None, Option(help="A Diffusers folder to load instead of the hub's.")] = None,
     size: Annotated[str | None, Option(help="480p, 720p or WIDTHxHEIGHT. Default: the model's smallest.")] = None,
     frames: Annotated[int | None, Option(help="4k+1. Default: the makers'.")] = None,
@@ -47,7 +52,8 @@ def study(
     dtype: Annotated[Literal["bfloat16", "float32"] | None, Option(help="Default: bfloat16; wan-mini float32.")] = None,
     device: Annotated[str | None, Option(help="cpu, cuda or cuda:N. Default: CUDA when present.")] = None,
     offload: Annotated[Literal["none", "model", "group"] | None, Option(help="Default: by free memory.")] = None,
-    dry_run: Annotated[bool, Option("--dry-run", help="Check everything, print the plan and stop.")] = False,
+    rating: Group,
+    dry_run: DryRun = False,
 ) -> None:
     """Capture a video model's predictions as it denoises, label each step pair, and print Table 7 with Comp.×Rub.
 
@@ -57,15 +63,12 @@ def study(
         if sys.argv[1] != context.invoked_subcommand:
             raise ValueError(f"options for {context.invoked_subcommand} go after it")
         return
-    from trajprobe.probes.plan import SuiteChoice, make_plan
-    from trajprobe.probes.store import RunFolder
-    from trajprobe.probes.study import check_study, run_study
+    from trajprobe.probes.plan import make_plan
 
-    check_rater(rater)
     plan = make_plan(
         model,
         weights,
-        SuiteChoice(suite, image, prompt, rules, look, limit),
+        _suite(instances, image=image, prompt=prompt, reference=reference, look=look),
         whole_numbers("--seeds", seeds),
         steps=steps,
         at=step_choice(at),
@@ -76,13 +79,7 @@ def study(
         shift=shift,
         dtype=dtype,
     )
-    run, console = RunFolder(out or Path("runs", plan.model.name)), _console(stderr=True)
-    checked = check_study(run, plan, device, offload, console)
-    if checked is None:
-        console.print(f"{run.root} already holds all {len(plan.samples)} samples.")
-    if not dry_run:
-        run_study(run, plan, checked, console)
-        report(run.root)
+    _flow(out or Path("runs", plan.model.name), rating, dry_run).study(plan, device, offload)
 
 
 @app.command()
@@ -120,55 +117,109 @@ def read(
 
 
 @app.command()
-def rate(run: RunPath, rater: RaterName = "rules") -> None:
-    """Rate the clips that have no reading yet, and write the results again. Needs no model."""
+@with_groups(rating=rater_options)
+def rate(*, run: RunPath, rating: Group, dry_run: DryRun = False) -> None:
+    """Rate what this rater has not rated yet, and write the results again. Needs no video model."""
+    _flow(run, rating, dry_run).rate()
+
+
+@app.command()
+@with_groups(instances=suite_options, rating=rater_options)
+def score(
+    *,
+    videos: Annotated[Path, Argument(help="A folder of one model's videos, or still images.")],
+    instances: Group,
+    out: Out = None,
+    model: ModelName = None,
+    rating: Group,
+    dry_run: DryRun = False,
+) -> None:
+    """Give Comp.×Rub. scores to final videos that were made elsewhere."""
+    from trajprobe.probes.outside.videos import find_videos
+
+    flow = _flow(out or Path("runs", f"{model or videos.resolve().name}-scores"), rating, dry_run)
+    flow.take_in(find_videos(videos, flow.run, _suite(instances).listing(), model))
+
+
+@app.command("import")
+@with_groups(instances=suite_options, rating=rater_options)
+def import_steps(
+    *,
+    folder: Annotated[Path, Argument(help="Output of Chain-of-Steps or vbvr-rl, with steps counted from 0.")],
+    instances: Group,
+    prompt: Annotated[str | None, Option(help="The task, if there is no --suite.")] = None,
+    at: At = None,
+    steps: Annotated[
+        int | None, Option(help="Denoising steps in all. Needed only if no final video was saved.")
+    ] = None,
+    out: Out = None,
+    model: ModelName = None,
+    rating: Group,
+    dry_run: DryRun = False,
+) -> None:
+    """Make a run from step videos that were decoded elsewhere, rate it and report."""
+    from trajprobe.probes.outside.steps import find_steps
+
+    flow = _flow(out or Path("runs", f"{model or folder.resolve().name}-steps"), rating, dry_run)
+    flow.take_in(find_steps(folder, flow.run, _suite(instances, prompt=prompt), model, step_choice(at), steps))
+
+
+@app.command()
+def export(
+    run: RunPath,
+    out: Annotated[Path, Argument(help="Such as eval/eval_res in a clone of VGI-Bench.")],
+    model: Annotated[str | None, Option(help="The model's name in the files. Default: the run's.")] = None,
+) -> None:
+    """Copy a run's final videos under the names that VGI-Bench's own judge reads."""
+    from trajprobe.probes.outside.export import export_videos
     from trajprobe.probes.store import RunFolder
-    from trajprobe.probes.study import rate_run
 
-    check_rater(rater)
-    folder = RunFolder(run)
-    folder.record()  # refuse a stray path before anything is written there
-    with folder.writing():
-        rate_run(folder, _console(stderr=True))
-    report(run)
+    written, lacking = export_videos(RunFolder(run), out, model)
+    print(f"{written} videos are in {out}." + (f" {lacking} samples have no final video." if lacking else ""))
 
 
 @app.command()
-def table(run: RunPath, as_json: AsJson = False) -> None:
+def table(run: RunPath, rater: Whose = None, as_json: AsJson = False) -> None:
     """Print Table 7 and the scores of a run, finished or not."""
-    _show(run, write=False, as_json=as_json)
+    from trajprobe.output import show
+
+    raise typer.Exit(int(show(run, rater, write=False, as_json=as_json)))
 
 
 @app.command()
-def report(run: RunPath) -> None:
+def report(run: RunPath, rater: Whose = None) -> None:
     """Write a run's CSV files and report.html again, and print its tables."""
-    _show(run, write=True)
+    from trajprobe.output import show
+
+    raise typer.Exit(int(show(run, rater, write=True)))
 
 
-def _show(path: Path, *, write: bool, as_json: bool = False) -> None:
-    from trajprobe.analysis import tables
-    from trajprobe.analysis.report import write_results
-    from trajprobe.analysis.run import load_run
-    from trajprobe.analysis.terminal import print_run
+@app.command()
+def agree(
+    run: RunPath,
+    rater: Whose = None,
+    against: Annotated[str, Option(help="The rater to compare with.")] = "rules",
+    as_json: AsJson = False,
+) -> None:
+    """Show how far two raters of a run agree: by default, its VLM and the rules."""
+    from trajprobe.output import show_agreement
 
-    run = load_run(path)
-    if write:
-        write_results(run)
-    if as_json:
-        parts = {"intervals": tables.transitions(run), "scores": tables.score_summary(run)}
-        print(json.dumps({"pairs": len(run.pairs), **parts, "notices": tables.notices(run)}, default=asdict))
-    else:
-        print_run(run, _console())
-    if write:
-        print(f"Report: {path / 'report.html'}")
-    if (run.readings.status == "error").any():
-        raise typer.Exit(1)
+    show_agreement(run, against, rater, as_json=as_json)
 
 
-def _console(*, stderr: bool = False) -> "Console":
-    from rich.console import Console
+def _suite(options: Group, **more: Any) -> "SuiteChoice":
+    from trajprobe.probes.suites.choice import SuiteChoice
 
-    return Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    lists: Group = {name: words(options[name]) for name in ("tasks", "levels")}
+    return SuiteChoice(**options | lists, **more)
+
+
+def _flow(out: Path, rating: Group, dry_run: bool) -> "Flow":
+    from trajprobe.flows import Flow
+    from trajprobe.probes.store import RunFolder
+    from trajprobe.probes.vlm.options import RaterChoice
+
+    return Flow(RunFolder(out), RaterChoice(**rating), dry_run=dry_run)
 
 
 def main() -> None:

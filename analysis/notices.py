@@ -1,0 +1,83 @@
+"""What a reader of the tables must know: what is missing from them, and what to do about it."""
+
+from collections.abc import Sequence
+
+from trajprobe.analysis.run import SAMPLE, Run
+from trajprobe.probes.records import OutsideSettings, Settings
+
+MINI_CAVEAT = "wan-mini is a toy model. These results show what it does, and tell nothing about Wan 2.2."
+NAMED = 5
+
+
+def notices(run: Run) -> list[str]:
+    settings = run.record.settings
+    found = [*_gaps(run), *_about_the_vlm(run)]
+    if strays := run.record.strays:
+        found.append(f"{len(strays)} files or folders fit no instance, and were passed over: {_some(strays)}.")
+    if isinstance(settings, Settings) and settings.view == "noisy":
+        found.append("These clips show the noisy latent, not the model's prediction.")
+    return found + [MINI_CAVEAT] * (settings.model == "wan-mini")
+
+
+def missing_names(run: Run) -> list[str]:
+    """Each sample that lacks a file, with the parts that it lacks unless it lacks all."""
+    seeds, parts = run.verdicts.seed.nunique() > 1, len(run.record.settings.captured) + 1
+    return [
+        f"{task}/{instance}"
+        + (f" seed {seed}" if seeds else "")
+        + (f" ({', '.join(gaps.part.replace('score', 'final video'))})" if len(gaps) < parts else "")
+        for (task, instance, seed), gaps in run.gaps[run.gaps.status == "missing"].groupby(SAMPLE)
+    ]
+
+
+def _gaps(run: Run) -> list[str]:
+    settings, missing = run.record.settings, run.gaps[run.gaps.status == "missing"]
+    advice = {
+        "error": "have errors, and what failed is left out of the tables. Run the same command again to retry.",
+        "pending": "are not made yet. Run the command that began the run again to go on.",
+        "missing": f"lack files, and are left out where they do: {_some(missing_names(run))}. The report names all.",
+        "unrated": "are not fully rated. Run the same command again to go on; no call is paid for twice."
+        if run.vlm
+        else "are decoded but not rated; their clips are in clips/. A VLM rates any task: run `probe-trajectory rate "
+        "RUN --rater ...`. To rate mazes or pick-one tasks of your own by the rules, add --rules FILE (or a rules.json "
+        "to each instance) and run the same command again; nothing is generated twice.",
+    }
+    counts = run.gaps.drop_duplicates([*SAMPLE, "status"]).status.value_counts()
+    found = [
+        f"{counts[status]} of {len(run.verdicts)} samples {text}" for status, text in advice.items() if status in counts
+    ]
+    if uncompared := sum(part.startswith("pair") for part in run.gaps.part):
+        found.append(
+            f"{uncompared} pairs of wrong answers are not compared yet, so stable and wrong→wrong′ are too low."
+        )
+    if isinstance(settings, OutsideSettings) and settings.at and (missing.part == "score").sum() == len(run.verdicts):
+        found.append(
+            "No final video was found. If the last saved step ends the denoising, import again with --steps N."
+        )
+    return found
+
+
+def _about_the_vlm(run: Run) -> list[str]:
+    if not run.vlm:
+        return []
+    found = [f"Model-labelled by {run.record.rater}."]
+    changes = {
+        f"even sampling at {run.vlm.even_fps or 0:g} fps with no zoom": run.vlm.even_fps,
+        "no windows": not run.vlm.windows,
+        "contact sheets": run.vlm.sheets,
+        "Comp. only, on which success then rests": run.vlm.measure == "comp",
+        "Rub. only, on which success then rests, so that a frozen video can succeed": run.vlm.measure == "rub",
+    }
+    if changed := [text for text, holds in changes.items() if holds]:
+        found.append(f"The judge departs from VGI-Bench's protocol: {'; '.join(changed)}.")
+    if run.vlm.repeats > 1:
+        votes, verdicts = run.readings.votes.dropna(), run.verdicts.unanimous.dropna()
+        found.append(
+            f"The {run.vlm.repeats} votes disagreed on {sum(len(set(one)) > 1 for one in votes)} of {len(votes)} "
+            f"snapshots and {int((~verdicts).sum())} of {len(verdicts)} scores."
+        )
+    return found
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:NAMED]) + (f" and {len(names) - NAMED} more" if len(names) > NAMED else "")

@@ -1,0 +1,1 @@
+"""Exchange videos with other tools: take in final videos and step folders, and give out final videos."""

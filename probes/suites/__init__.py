@@ -1,0 +1,1 @@
+"""Where instances come from: the built-in generators, VGI-Bench, a folder in VBVR's form, or one image."""

@@ -1,0 +1,42 @@
+"""The suite that is generated from seeds."""
+
+import zlib
+from collections.abc import Iterable
+
+import numpy as np
+
+from trajprobe.probes.records import Look
+from trajprobe.probes.suites.instance import Instance, source_of
+from trajprobe.probes.tasks import TASKS, draw_scene
+from trajprobe.probes.tasks.canvas import LEVELS, Canvas, Scene
+
+PAPER_SAMPLES = 117
+
+
+def builtin_suite(
+    canvas: Canvas, look: Look, count: int, tasks: Iterable[str] = TASKS, levels: Iterable[str] = LEVELS
+) -> list[Instance]:
+    """Tasks and levels take turns, so any count is balanced and a larger one extends a smaller."""
+    kinds = [(task, level) for level in levels for task in tasks]
+    return [_builtin(*kinds[index % len(kinds)], index // len(kinds), canvas, look) for index in range(count)]
+
+
+def _builtin(task: str, level: str, number: int, canvas: Canvas, look: Look) -> Instance:
+    name = f"{task}_{level}_{number:03}"
+
+    def scene() -> Scene:  # drawn anew each time: a scene keeps its full-size picture
+        return draw_scene(np.random.default_rng(zlib.crc32(name.encode())), task, level, canvas, look, held_out=True)
+
+    drawn = scene()
+    return Instance(
+        task=task,
+        level=level,
+        name=name,
+        source=source_of(drawn.layout + f"{name} {look}".encode(), drawn.prompt),
+        prompt=drawn.prompt,
+        rubric=drawn.rubric,
+        rules=drawn.rules,
+        first_frame=lambda: scene().frame(0),
+        final_frame=lambda: scene().frame(1),
+        reference=lambda: map(scene().frame, np.linspace(0, 1, canvas.frames)),
+    )

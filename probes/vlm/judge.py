@@ -1,0 +1,87 @@
+"""VGI-Bench's Comp.×Rub. protocol, with a verdict on the last frame beside it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from trajprobe.probes.verdicts import Comment, Item, Judgement, Pass, VlmSettings, Window
+from trajprobe.probes.vlm.calls import Ask
+from trajprobe.probes.vlm.pictures import Film
+from trajprobe.probes.vlm.questions import Brief
+from trajprobe.probes.vlm.timing import (
+    COMPLETENESS_FPS,
+    RUBRIC_FPS,
+    ZOOM_FPS,
+    Shot,
+    grid,
+    kept_nominations,
+    windows,
+    zoom,
+)
+
+
+def judge_rates(settings: VlmSettings) -> set[float]:
+    """The rates at which the judge may sample a clip."""
+    if settings.measure == "comp":
+        return {COMPLETENESS_FPS}
+    return {COMPLETENESS_FPS, *([settings.even_fps] if settings.even_fps else [RUBRIC_FPS, ZOOM_FPS])}
+
+
+def judge_video(brief: Brief, film: Film, settings: VlmSettings, ask: Ask) -> Judgement:
+    """If any call fails, so does the judgement, and no call that depends on it is made."""
+    return Judgement(passes=[_Judge(brief, film, settings, ask, vote).run() for vote in range(settings.repeats)])
+
+
+def judge_still(brief: Brief, film: Film, settings: VlmSettings, ask: Ask) -> Judgement:
+    asked = [ask(brief.outcome(film.last, still=True), vote) for vote in range(settings.repeats)]
+    replies = [one.result() for one in asked]
+    return Judgement(passes=[Pass(last_frame=one.success, last_frame_reasoning=one.reasoning) for one in replies])
+
+
+class _Judge:
+    def __init__(self, brief: Brief, film: Film, settings: VlmSettings, ask: Ask, vote: int) -> None:
+        self._brief, self._film, self._settings, self._ask, self._vote = brief, film, settings, ask, vote
+
+    def run(self) -> Pass:
+        brief, film, settings, ask, vote = self._brief, self._film, self._settings, self._ask, self._vote
+        measure, found = settings.measure, dict[str, Any]()
+        tier = ask(brief.completeness(film.sampled(COMPLETENESS_FPS)), vote) if measure != "rub" else None
+        outcome = ask(brief.outcome(film.last, still=False), vote) if measure == "all" else None
+        fps = settings.even_fps or RUBRIC_FPS
+        shots, seen = grid(film.times, fps), []
+        if measure != "comp" and not (measure == "final" and tier and tier.result().tier == 0):
+            seen = self._look(1, fps, [shots])
+        if tier:
+            found |= {"tier": tier.result().tier, "completeness_reasoning": tier.result().reasoning}
+        if outcome:
+            found |= {"last_frame": outcome.result().success, "last_frame_reasoning": outcome.result().reasoning}
+        if not seen:
+            return Pass(**found)
+        if not settings.even_fps:
+            nominated = {frame for window in seen for frame in window.frames_to_inspect_closely}
+            seen += self._look(2, ZOOM_FPS, zoom(film.times, (shot.time for shot in shots if shot.frame in nominated)))
+        counted = ask(brief.count(seen), vote).result()
+        checklist = [
+            Item(rule=brief.checklist[one.index - 1], **one.model_dump())
+            for one in sorted(counted.checklist, key=lambda one: one.index)
+        ]
+        return Pass(**found, windows=seen, checklist=checklist, overall_reasoning=counted.overall_reasoning)
+
+    def _look(self, round_: int, fps: float, runs: Sequence[Sequence[Shot]]) -> list[Window]:
+        parts = [part for run in runs for part in (windows(run) if self._settings.windows else [run])]
+        stretches, asked, seen = [[shot.frame for shot in part] for part in parts], [], []
+        for number, frames in enumerate(stretches, 1):
+            place = f"stretch {number} of {len(stretches)} of a video that lasts {self._film.times[-1]:.3f} s"
+            asked.append(self._ask(self._brief.window(self._film.pictures(frames), fps, place), self._vote))
+        for frames, future in zip(stretches, asked, strict=True):
+            reply = future.result()
+            seen.append(
+                Window(
+                    round=round_,
+                    fps=fps,
+                    frames=frames,
+                    times=[round(self._film.times[frame], 3) for frame in frames],
+                    evaluations=[Comment(**one.model_dump()) for one in reply.evaluations],
+                    frames_to_inspect_closely=kept_nominations(frames, reply.frames_to_inspect_closely),
+                )
+            )
+        return seen
