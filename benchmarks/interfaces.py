@@ -39,11 +39,13 @@ def measure(name, *arguments):
     process = subprocess.Popen([sys.executable, *arguments], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     assert status == 0, f"{name} failed"
-    print(f"{name:52}{time.perf_counter() - began:7.2f} s{usage.ru_maxrss * BYTES_PER_UNIT / 1e6:7.0f} MB", flush=True)
+    seconds = time.perf_counter() - began
+    print(f"{name:52}{seconds:7.2f} s{usage.ru_maxrss * BYTES_PER_UNIT / 1e6:7.0f} MB", flush=True)
+    return seconds
 
 
 def command(text, name=None):
-    measure(name or text, "-m", "trajprobe", *shlex.split(text))
+    return measure(name or text, "-m", "trajprobe", *shlex.split(text))
 
 
 def main(folder):

@@ -73,3 +73,17 @@ def real_clips():
     if not path.is_dir():
         pytest.skip("the real clips are not beside the repository")
     return path
+
+
+@pytest.fixture
+def server(monkeypatch):
+    """A scripted VLM on loopback. Retries wait only where it asks for that."""
+    from mock_judge import MockJudge
+
+    from trajprobe.probes.vlm import calls
+
+    monkeypatch.setattr(calls, "BACKOFF", (0.001,) * len(calls.BACKOFF))
+    for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL"):
+        monkeypatch.delenv(name, raising=False)
+    with MockJudge() as judge:
+        yield judge

@@ -36,8 +36,8 @@ def vgi_entries(root: Path, rules: Rules | None) -> list[Entry]:
     """Empty unless the root is one task's folder, `bench_data`, or a folder above that."""
     root = absolute(root)
     for place in (root / "data" / "bench_data", root / "bench_data", root):
-        folders = [folder for folder in sorted(place.glob("[!._]*")) if folder.is_dir() and _is_task(folder)]
-        if folders := folders or ([place] if place.is_dir() and _is_task(place) else []):
+        inside = [folder for folder in sorted(place.glob("[!._]*")) if _is_task(folder)]
+        if folders := [place] if _is_task(place) else inside:
             break
     tasks: dict[str, _Task] = {}
     for folder in folders:
@@ -48,7 +48,7 @@ def vgi_entries(root: Path, rules: Rules | None) -> list[Entry]:
 
 
 def _is_task(folder: Path) -> bool:
-    return any(any(folder.glob(sign)) for sign in _SIGNS)
+    return folder.is_dir() and any(any(folder.glob(sign)) for sign in _SIGNS)
 
 
 class _Task:

@@ -3,11 +3,11 @@
 import random
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 from weakref import WeakValueDictionary
 
 from trajprobe.probes.vlm.cache import CallCache, usable
@@ -28,6 +28,18 @@ class Ask(Protocol):
 
 class Stopped(Exception):
     """The question was not answered because rating has stopped. That is no fault of its clip."""
+
+
+def wait_for(asked: Sequence[Future[Any]]) -> None:
+    """Wait for all. If any failed, raise its error: a real one sooner than Stopped, so that the clip is marked."""
+    errors = [error for future in asked if (error := future.exception())]
+    if errors:
+        raise min(errors, key=lambda error: isinstance(error, Stopped))
+
+
+def replies(asked: Sequence[Future[R]]) -> list[R]:
+    wait_for(asked)
+    return [future.result() for future in asked]
 
 
 @dataclass

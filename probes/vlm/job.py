@@ -14,7 +14,7 @@ from trajprobe.probes.schema import describe
 from trajprobe.probes.store import RunFolder, StoredClip, vlm_key
 from trajprobe.probes.suites.instance import ImageFile, Instance
 from trajprobe.probes.verdicts import VlmSettings
-from trajprobe.probes.vlm.calls import Ask, Stopped
+from trajprobe.probes.vlm.calls import Ask, Stopped, replies
 from trajprobe.probes.vlm.judge import judge_rates, judge_still, judge_video
 from trajprobe.probes.vlm.pictures import Film, image_jpeg, load_film
 from trajprobe.probes.vlm.questions import Brief, Question, R
@@ -87,6 +87,7 @@ class Worker:
 
     def has_failed(self, job: Job) -> bool:
         keys = [*(self._key("state", job, step) for step in job.clips), self._key("score", job, self.study.final)]
+        keys += [self._key("pair", job, *steps) for steps in pairwise(self.study.at)]
         return any(key in self.known and self.known[key].error for key in keys)
 
     def results(self, job: Job, pictures: Pictures) -> Iterator[tuple[str, Result]]:
@@ -128,7 +129,7 @@ class Worker:
     def _read(self, job: Job, pictures: Pictures, step: int) -> Callable[[], Result]:
         frames = self._film(job, pictures, step).sampled(self.settings.state_fps)
         votes = self._votes(pictures.brief().state(frames))
-        return lambda: {"reading": voted_reading([vote.result() for vote in votes])}
+        return lambda: {"reading": voted_reading(replies(votes))}
 
     def _score(self, job: Job, pictures: Pictures) -> Result:
         judge = judge_still if isinstance(self.study, OutsideSettings) and self.study.holds == "stills" else judge_video
@@ -141,7 +142,7 @@ class Worker:
         votes = self._votes(
             pictures.brief().same_answer(one.sampled(COMPARE_FPS, "A, "), other.sampled(COMPARE_FPS, "B, "))
         )
-        return lambda: {"comparison": voted_comparison([vote.result() for vote in votes])}
+        return lambda: {"comparison": voted_comparison(replies(votes))}
 
     def _film(self, job: Job, pictures: Pictures, step: int) -> Film:
         """With the frames for every question about this clip, so that it is decoded once."""

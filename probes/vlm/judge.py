@@ -1,10 +1,11 @@
 """VGI-Bench's Comp.×Rub. protocol, with a verdict on the last frame beside it."""
 
 from collections.abc import Sequence
+from concurrent.futures import Future
 from typing import Any
 
 from trajprobe.probes.verdicts import Comment, Item, Judgement, Pass, VlmSettings, Window
-from trajprobe.probes.vlm.calls import Ask
+from trajprobe.probes.vlm.calls import Ask, replies, wait_for
 from trajprobe.probes.vlm.pictures import Film
 from trajprobe.probes.vlm.questions import Brief
 from trajprobe.probes.vlm.timing import (
@@ -32,9 +33,8 @@ def judge_video(brief: Brief, film: Film, settings: VlmSettings, ask: Ask) -> Ju
 
 
 def judge_still(brief: Brief, film: Film, settings: VlmSettings, ask: Ask) -> Judgement:
-    asked = [ask(brief.outcome(film.last, still=True), vote) for vote in range(settings.repeats)]
-    replies = [one.result() for one in asked]
-    return Judgement(passes=[Pass(last_frame=one.success, last_frame_reasoning=one.reasoning) for one in replies])
+    votes = replies([ask(brief.outcome(film.last, still=True), vote) for vote in range(settings.repeats)])
+    return Judgement(passes=[Pass(last_frame=one.success, last_frame_reasoning=one.reasoning) for one in votes])
 
 
 class _Judge:
@@ -47,9 +47,10 @@ class _Judge:
         tier = ask(brief.completeness(film.sampled(COMPLETENESS_FPS)), vote) if measure != "rub" else None
         outcome = ask(brief.outcome(film.last, still=False), vote) if measure == "all" else None
         fps = settings.even_fps or RUBRIC_FPS
-        shots, seen = grid(film.times, fps), []
+        shots, seen, beside = grid(film.times, fps), [], [future for future in (tier, outcome) if future]
         if measure != "comp" and not (measure == "final" and tier and tier.result().tier == 0):
-            seen = self._look(1, fps, [shots])
+            seen = self._look(1, fps, [shots], beside)
+        wait_for(beside)
         if tier:
             found |= {"tier": tier.result().tier, "completeness_reasoning": tier.result().reasoning}
         if outcome:
@@ -66,12 +67,15 @@ class _Judge:
         ]
         return Pass(**found, windows=seen, checklist=checklist, overall_reasoning=counted.overall_reasoning)
 
-    def _look(self, round_: int, fps: float, runs: Sequence[Sequence[Shot]]) -> list[Window]:
+    def _look(
+        self, round_: int, fps: float, runs: Sequence[Sequence[Shot]], beside: Sequence[Future[Any]] = ()
+    ) -> list[Window]:
         parts = [part for run in runs for part in (windows(run) if self._settings.windows else [run])]
         stretches, asked, seen = [[shot.frame for shot in part] for part in parts], [], []
         for number, frames in enumerate(stretches, 1):
             place = f"stretch {number} of {len(stretches)} of a video that lasts {self._film.times[-1]:.3f} s"
             asked.append(self._ask(self._brief.window(self._film.pictures(frames), fps, place), self._vote))
+        wait_for([*beside, *asked])
         for frames, future in zip(stretches, asked, strict=True):
             reply = future.result()
             seen.append(
