@@ -1,6 +1,7 @@
 """The Comp.×Rub. protocol: which frames are seen, what is asked, and how replies become scores."""
 
 import json
+import threading
 from itertools import pairwise
 from pathlib import Path
 
@@ -181,14 +182,14 @@ def test_counts_in_any_accepted_form(cli, server, reply):
         pytest.param("outcome", {"success": "maybe"}, id="undecided"),
     ],
 )
-def test_a_bad_reply_is_asked_again_and_then_is_an_error_never_a_score(cli, server, kind, reply):
+def test_weak_spot_15_a_bad_reply_is_asked_again_and_then_is_an_error_never_a_score(cli, server, kind, reply):
     server.script = lambda request: reply if request.kind == kind else None
     command = f"{bench()} {server.options}"
     done = cli(command)
     kinds = [one.kind for one in server.take()]
     assert done.code == 1 and "no usable reply in 3 tries" in done.out and kinds.count(kind) == 3
     assert verdict().status == "error" and verdict()[["comp", "rub", "final", "strict"]].isna().all()
-    assert kind == "count" or "count" not in kinds  # weak spot 15: nothing is built on a failed call
+    assert kind == "count" or "count" not in kinds  # nothing is built on a failed call
     server.script = lambda _: None
     assert cli(command).code == 0 and verdict().final == 1
     assert {one.kind for one in server.requests} == {kind, "count"}
@@ -223,8 +224,6 @@ def test_weak_spot_13_repeats_vote_and_scores_have_an_interval(cli, server):
 
 
 def test_weak_spot_14_each_video_is_decoded_once_and_samples_overlap(cli, server, monkeypatch):
-    import threading
-
     opened, read, meeting = [], pictures.read_timed, threading.Barrier(6, timeout=20)
     monkeypatch.setattr(pictures, "read_timed", lambda path: opened.append(path) or read(path))
 

@@ -49,6 +49,7 @@ def test_replies_are_held_to_the_checklist_seeded_and_known_to_be_cut_off(folder
     backend = RaterChoice(f"local:{folder}").settings().backend
     assert [one.index for one in usable(question, Local(backend, folder).send(message)).checklist] == [1, 2]
     terse = Local(backend.model_copy(update={"max_tokens": 8, "temperature": 1.5}), folder)
-    assert terse.send(message) == (reply := terse.send(message))
+    reply = terse.send(message)
+    assert terse.send(message) == reply
     with pytest.raises(ValueError, match="cut off"):
         usable(question, reply)

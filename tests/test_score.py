@@ -11,6 +11,7 @@ from mock_judge import write_task
 
 import trajprobe
 from trajprobe.probes.media import write_image, write_video
+from trajprobe.probes.store import RunFolder
 from trajprobe.probes.suites.builtin import builtin_suite
 from trajprobe.probes.tasks.canvas import MINI
 
@@ -118,8 +119,6 @@ def test_weak_spot_8_missing_videos_are_counted_and_named(cli, server):
 
 
 def test_weak_spot_18_a_subset_adds_to_a_run_and_nothing_is_overwritten(cli, server):
-    from trajprobe.probes.store import RunFolder
-
     command = f"{bench()} {server.options}"
     write_task(Path("data"), "gears")
     write_clip("videos/gears/gears_lv1_001.mp4")
