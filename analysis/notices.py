@@ -35,7 +35,7 @@ def _gaps(run: Run) -> list[str]:
     advice = {
         "error": "have errors, and what failed is left out of the tables. Run the same command again to retry.",
         "pending": "are not made yet. Run the command that began the run again to go on.",
-        "missing": f"lack files, and are left out where they do: {_some(missing_names(run))}. The report names all.",
+        "missing": f"lack files, so the tables cover fewer: {_some(missing_names(run))}.",
         "unrated": "are not fully rated. Run the same command again to go on; no call is paid for twice."
         if run.vlm
         else "are decoded but not rated; their clips are in clips/. A VLM rates any task: run `probe-trajectory rate "
@@ -80,4 +80,6 @@ def _about_the_vlm(run: Run) -> list[str]:
 
 
 def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:NAMED]) + (f" and {len(names) - NAMED} more" if len(names) > NAMED else "")
+    return ", ".join(names[:NAMED]) + (
+        f" and {len(names) - NAMED} more, named in the report" if len(names) > NAMED else ""
+    )

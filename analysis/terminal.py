@@ -28,6 +28,10 @@ def print_run(run: Run, console: Console) -> None:
         headings, rows = shown(summary[:1] + groups["domain"] + groups["level"] if groups["domain"] else summary)
         title = f"{'Stills' if headings == ['Success'] else 'Final videos'}, ×100"
         tables.append(table := _table(title, "Group" if groups["domain"] else "Task", "n", *headings))
+        if "Gap" in headings:  # to fit 80 columns
+            table.padding = 0
+            for column in table.columns:
+                column.header = str(column.header).replace(" ", "\n")
         for cells in rows:
             table.add_row(*cells)
     console.print(Columns(tables, padding=(1, 4)), soft_wrap=False)

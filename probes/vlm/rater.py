@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from textwrap import shorten
 
 import numpy as np
 from rich.console import Console
@@ -142,7 +143,7 @@ class VlmRater:
             return Local(backend, folder)
         except Exception as error:
             advice = ' Install it with `pip install ".[local]"`.' if "torchvision" in str(error).lower() else ""
-            raise ValueError(f"cannot load {backend.model}: {describe(error)[:300]}{advice}") from error
+            raise ValueError(f"cannot load {backend.model}: {shorten(describe(error), 300)}{advice}") from error
 
 
 @dataclass
