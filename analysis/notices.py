@@ -12,8 +12,12 @@ NAMED = 5
 def notices(run: Run) -> list[str]:
     settings = run.record.settings
     found = [*_gaps(run), *_about_the_vlm(run)]
-    if strays := run.record.strays:
+    if (origin := run.record.origin) and (strays := origin.strays):
         found.append(f"{len(strays)} files or folders fit no instance, and were passed over: {_some(strays)}.")
+    if origin and (kept := origin.kept):
+        found.append(
+            f"{len(kept)} samples are not in {origin.folder}, and count as they were taken in before: {_some(kept)}."
+        )
     if isinstance(settings, Settings) and settings.view == "noisy":
         found.append("These clips show the noisy latent, not the model's prediction.")
     return found + [MINI_CAVEAT] * (settings.model == "wan-mini")
@@ -68,7 +72,7 @@ def _about_the_vlm(run: Run) -> list[str]:
         "Comp. only, on which success then rests": run.vlm.measure == "comp",
         "Rub. only, on which success then rests, so that a frozen video can succeed": run.vlm.measure == "rub",
     }
-    if changed := [text for text, holds in changes.items() if holds]:
+    if (changed := [text for text, holds in changes.items() if holds]) and run.verdicts.strict.notna().any():
         found.append(f"The judge departs from VGI-Bench's protocol: {'; '.join(changed)}.")
     if run.vlm.repeats > 1:
         votes, verdicts = run.readings.votes.dropna(), run.verdicts.unanimous.dropna()

@@ -61,7 +61,6 @@ def render_report(run: Run) -> str:
         .where(run.verdicts.notna(), None)
         .to_dict("records"),
         missing=missing_names(run),
-        strays=run.record.strays,
         correction_count=len(corrections),
         corrections=[
             [samples[pair.task, pair.instance, pair.seed][step] for step in (pair.from_step, pair.to_step)]

@@ -37,7 +37,11 @@ class SampleRows:
         else:
             digests = [self._clips[step].digest for step in steps]
             instance = self._instance
-            key = vlm_key(kind, digests, instance, rater) if self._vlm else rating_key(digests[0], instance, rater)
+            key = (
+                vlm_key(kind, digests, self._sample, instance, rater)
+                if self._vlm
+                else rating_key(digests[0], instance, rater)
+            )
             row["clip"] = self._clips[steps[0]].path.relative_to(self._folder.root).as_posix()
             if rating := self._ratings.get(key):
                 row |= {"status": "ok"} if rating.error is None else {"status": "error", "error": rating.error}

@@ -158,11 +158,21 @@ class OutsideSettings(Record):
         return FINAL
 
 
+class Origin(Record):
+    """The folder from which files were last taken in.
+
+    `strays` are its files that fit no instance, and `kept` the run's samples that it should have and no longer does.
+    """
+
+    folder: str
+    strays: list[str]
+    kept: list[str]
+
+
 class RunRecord(Record):
     """run.json. `samples` lists all that were asked for, finished or not.
 
     `rater` names the one whose results are shown, and `raters` describes every VLM that has rated the run.
-    `strays` are files that were passed over because their names fit no instance.
     """
 
     format: int = FORMAT
@@ -172,7 +182,7 @@ class RunRecord(Record):
     rater: str | None = None
     raters: dict[str, VlmSettings] = Field(default_factory=dict)
     versions: dict[str, str] = Field(default_factory=dict)
-    strays: list[str] = Field(default_factory=list)
+    origin: Origin | None = None
     samples: list[Sample]
 
 

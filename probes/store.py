@@ -57,10 +57,14 @@ def rating_key(clip_digest: str, instance: InstanceRecord, rater: str) -> str:
     return key_of(clip_digest, instance.source, rules, rater)
 
 
-def vlm_key(kind: Literal["state", "pair", "score"], digests: list[str], instance: InstanceRecord, rater: str) -> str:
+def vlm_key(
+    kind: Literal["state", "pair", "score"], digests: list[str], sample: Sample, instance: InstanceRecord, rater: str
+) -> str:
     """A VLM's result stays valid while the clips, all it is told of the instance, and the rater are the same."""
     criteria = instance.criteria.model_dump(exclude_defaults=True)
-    return key_of(kind, sorted(digests), instance.source, instance.rubric, criteria, rater)
+    return key_of(
+        kind, sorted(digests), sample.task, sample.instance, instance.source, instance.rubric, criteria, rater
+    )
 
 
 def key_of(*facts: object) -> str:

@@ -155,7 +155,8 @@ def test_weak_spot_17_retry_after_holds_back_every_thread(cli, server, form):
             return refusal(429, "wait", **{"Retry-After": "1" if form == "seconds" else formatdate(time.time() + 2)})
 
     server.script = script
-    assert cli(bench(4), server.options, "--concurrency 2").code == 0
+    done = cli(bench(4), server.options, "--concurrency 2")
+    assert done.code == 0 and "answered 429" in done.err
     assert len(server.requests) == 17
     assert sum(one.time < told[0] + 1 for one in server.requests) <= 8  # unheld, the other thread would ask all 16
 
@@ -210,6 +211,7 @@ def test_a_failed_start_leaves_the_last_raters_results_in_place(cli, server):
     cli(bench(), server.options)
     before, server.script = Path("run/scores.csv").read_bytes(), lambda _: refusal(401, "no")
     assert cli("rate run", server.options, "--rater openai:other").code == 1
+    assert cli("rate run", server.options, "--rater openai:other --max-calls 0").code == 3
     assert Path("run/scores.csv").read_bytes() == before and trajprobe.load_run("run").scores.final[0] == 1
 
 
@@ -260,3 +262,26 @@ def test_bad_rater_options_get_one_line_and_leave_nothing(cli, options, cause):
     done = cli(bench(), options, "--dry-run")
     assert done.code == 1 and done.err.count("\n") == 1 and cause in done.err and KEY not in done.err
     assert not Path("run").exists()
+
+
+@pytest.mark.parametrize("concurrency", [1, 32])
+def test_clips_that_are_always_rejected_do_not_block_anothers_retry(cli, server, concurrency):
+    def script(request, prose=True):
+        code = code_of(request.images[-1]) if request.images else None
+        if code in (2, 3):
+            return refusal(400, "Only safe images are allowed")
+        return "Lovely." if code == 4 and prose else None
+
+    command, server.script = f"{bench(4)} {server.options}", script
+    cli(command, "--concurrency 1")
+    server.script = lambda request: script(request, prose=False)
+    done = cli(command, f"--concurrency {concurrency}")
+    assert list(trajprobe.load_run("run").scores.status) == ["ok", "error", "error", "ok"]
+    assert done.code == 1 and "stopped" not in done.err
+
+
+def test_a_dummy_key_that_is_a_word_leaves_replies_alone(cli, server, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "anything")
+    server.script = lambda one: {"tier": 2, "reasoning": "It hits anything."} if one.kind == "tier" else None
+    cli(bench(), server.options)
+    assert trajprobe.load_run("run").verdicts.evidence[0][0] == "It hits anything."

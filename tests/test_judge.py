@@ -179,6 +179,7 @@ def test_counts_in_any_accepted_form(cli, server, reply):
         pytest.param("tier", '{"tier": 0, "tier": 2}', id="weak_spot_6-two-minds"),
         pytest.param("tier", completion({"tier": 2}, "length"), id="weak_spot_13-truncated"),
         pytest.param("tier", completion(None, "content_filter"), id="filtered"),
+        pytest.param("tier", completion("", reasoning_content='If done, {"tier": 2}. But then'), id="draft"),
         pytest.param("outcome", {"success": "maybe"}, id="undecided"),
     ],
 )
@@ -267,3 +268,16 @@ def test_a_clip_over_the_limit_is_an_error_without_a_call(cli, server):
     command = bench()
     write_clip("videos/sorting/sorting_lv1_001.mp4", frames=70, fps=1)
     assert "limit of 60 s" in cli(command, server.options).out and not server.requests
+
+
+def test_final_alone_gives_the_same_final_from_the_same_votes(cli, server):
+    tiers, counts = iter([0, 2, 2]), iter([1, 1, 0])
+
+    def script(request):
+        if request.kind == "count":
+            return [{"index": 1, "n_violations": next(counts)}, {"index": 2, "n_violations": 0}]
+        return {"tier": next(tiers)} if request.kind == "tier" else None
+
+    server.script, command = script, f"{bench()} {server.options} --repeats 3 --concurrency 1"
+    for measure in ("all", "final"):
+        assert cli(command, f"--measure {measure}").code == 0 and verdict().final == 0.75

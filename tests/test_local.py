@@ -4,7 +4,7 @@ import pytest
 from clips import bench, coded
 
 import trajprobe
-from trajprobe.probes.records import InstanceRecord
+from trajprobe.probes.records import InstanceRecord, Sample
 from trajprobe.probes.verdicts import Window
 from trajprobe.probes.vlm.cache import usable
 from trajprobe.probes.vlm.options import RaterChoice
@@ -44,7 +44,7 @@ def test_replies_are_held_to_the_checklist_seeded_and_known_to_be_cut_off(folder
     )
     note = {"frame_indices": [0], "comment": "Item 1 is broken once."}
     window = Window(round=1, fps=4, frames=[0], times=[0], evaluations=[note], frames_to_inspect_closely=[])
-    question = Brief("sorting", instance, image_jpeg(coded(1)), None).count([window])
+    question = Brief(Sample.of("sorting", "lv1", "1", 0), instance, image_jpeg(coded(1)), None).count([window])
     message = Message(question.system, question.parts, question.schema, seed=1)
     backend = RaterChoice(f"local:{folder}").settings().backend
     assert [one.index for one in usable(question, Local(backend, folder).send(message)).checklist] == [1, 2]

@@ -186,3 +186,45 @@ def test_the_rules_score_other_peoples_videos_too_and_the_run_stands_alone(cli):
     for folder in ("videos", "data", "run/readings"):
         shutil.rmtree(folder)
     assert cli("rate run").code == 0 and list(trajprobe.load_run("run").scores.final) == [1, 0]
+
+
+def test_two_folders_of_one_name_are_not_taken_for_one_model(cli, server):
+    command = f"{bench(2)} {server.options}"
+    cli(command)
+    write_clip("other/videos/sorting_lv1_001.mp4", 9)
+    assert "if these are by the same model" in cli(command.replace("videos", "other/videos")).err
+    Path("moved").mkdir()
+    shutil.move("videos", "moved")
+    assert cli(command.replace("videos", "moved/videos")).code == 0
+    done = cli(command.replace("videos", "other/videos"), "--model videos")
+    assert "as they were taken in before: sorting/sorting_lv1_002" in done.out
+
+
+def test_a_number_in_a_models_name_is_not_an_id(cli, server):
+    own_suite("maze/1", "maze/2")
+    write_clip("videos/maze/1_sora_2_seed0.mp4")
+    cli("score videos --suite data --out run", server.options)
+    scores = trajprobe.load_run("run").scores
+    assert (scores.model[0], list(scores.status)) == ("sora_2", ["ok", "missing"])
+
+
+def test_a_damaged_input_image_costs_no_call_and_a_changed_one_only_its_own(cli, server):
+    command, image = (
+        f"{bench(2)} {server.options} --measure comp",
+        Path("data/sorting/input_image/lv1/sorting_lv1_002.png"),
+    )
+    whole = image.read_bytes()
+    image.write_bytes(whole[:50])
+    assert "cannot read the image" in cli(command).err and not server.requests and not Path("run").exists()
+    image.write_bytes(whole)
+    assert cli(command).code == 0 and "Level: lv1\nInstance: sorting_lv1_00" in server.take()[0].text
+    write_image(image, coded(9))
+    assert cli(command).code == 0 and [code_of(one.images[0]) for one in server.requests] == [9]
+
+
+def test_choosing_a_part_lets_go_of_tasks_that_were_never_begun(cli, server):
+    command, folder = f"{bench()} {server.options}", write_task(Path("data"), "gears")
+    cli(command)
+    assert summary(cli)["missing"] == ["gears/gears_lv1_001"]
+    shutil.rmtree(folder / "input_image")
+    assert cli(command, "--tasks sorting").code == 0 and summary(cli)["missing"] == []

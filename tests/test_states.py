@@ -174,3 +174,17 @@ def test_one_image_with_its_own_rubric_and_reference(cli, server):
     assert cli(study).code == 0
     state = next(one for one in server.take() if one.kind == "state")
     assert "Things move continuously" in state.text and "Reference" not in state.text
+
+
+def test_importing_again_keeps_steps_that_were_deleted_but_mixes_no_two_generations(cli, server):
+    chain_of_steps([2, 3, 4], "wan2.2/007")
+    command = f"import wan2.2 --prompt Sort. --out run {server.options}"
+    cli(command)
+    assert not any("wan2.2" in one.text for one in server.requests)
+    chain_of_steps([2, 3, 4], "wan2.2/008")
+    for name in ("007_steps/step_001.mp4", "007.mp4"):
+        Path("wan2.2", name).unlink()
+    cli(command, "--steps 3")
+    assert len(trajprobe.load_run("run").pairs) == 4
+    write_clip("wan2.2/007_steps/step_002.mp4", 6)
+    assert "custom/007 (step 2)" in cli(command, "--steps 3").out

@@ -175,7 +175,7 @@ def export(
     from trajprobe.probes.store import RunFolder
 
     written, lacking = export_videos(RunFolder(run), out, model)
-    print(f"{written} videos are in {out}." + (f" {lacking} samples have no final video." if lacking else ""))
+    print(f"{written} files are in {out}." + (f" {lacking} samples have no final video." if lacking else ""))
 
 
 @app.command()

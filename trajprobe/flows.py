@@ -60,14 +60,16 @@ class Flow:
             raise ValueError("these are still images, which only a VLM can judge; name one with --rater")
         if not vlm and settings.holds == "videos" and not any(one.instance.rules for one in found.values()):
             raise ValueError("these instances have no rules; name a VLM with --rater, or give --rules FILE")
+        tasks = {sample.task for sample in found}
         self._console.print(
-            f"{'Found':8} {settings.holds} of {settings.model} for {len(found)} of {len(intake.samples)} samples"
+            f"{'Found':8} {settings.holds} of {settings.model} for {len(found)} of {len(intake.samples)} samples, in "
+            + (f"the task {tasks.pop()}" if len(tasks) == 1 else f"{len(tasks)} tasks")
             + (f", at steps {', '.join(map(str, settings.at))}" if settings.at else "")
             + (f"; {len(intake.strays)} more fit no instance, such as {intake.strays[0]}" if intake.strays else "")
         )
         if self._dry_run:
             if vlm:
-                self._count(vlm, settings, [Job.of(one.instance, one.clips()) for one in found.values()])
+                self._count(vlm, settings, [Job.of(sample, one.instance, one.clips) for sample, one in found.items()])
             return
         if vlm:
             self._announce(vlm)
@@ -99,11 +101,17 @@ class Flow:
         return Ending()
 
     def _as_planned(self, vlm: VlmRater, plan: Plan) -> list[Job]:
-        """The run's jobs, with any rubric that this command would change."""
-        return [
-            replace(job, instance=plan.samples[sample].record(job.instance.box)) if sample in plan.samples else job
-            for sample, job in vlm.stored_jobs().items()
-        ]
+        """The run's jobs, with any rubric or reference that this command would change."""
+        jobs = vlm.stored_jobs()
+        for sample in jobs.keys() & plan.samples.keys():
+            job, instance = jobs[sample], plan.samples[sample]
+            reference = (
+                job.reference
+                if instance.criteria.reference == job.instance.criteria.reference
+                else instance.final_frame
+            )
+            jobs[sample] = replace(job, instance=instance.record(job.instance.box), reference=reference)
+        return list(jobs.values())
 
     def _announce(self, vlm: VlmRater) -> None:
         self._console.print(f"{'Rater':8} {vlm}")

@@ -28,11 +28,12 @@ class Names:
             for alias in {name, f"{task}_{number}", *spelled}:
                 self._entries[alias].append(entry)
             self._tasks.add(task)
+        self._starts = tuple(f"{task}_" for task in self._tasks)
 
     def match(self, root: str, folders: Sequence[str], stem: str) -> Match | None:
         """For the file `root/folders.../stem.ext`. Raises ValueError if it could be of several instances."""
         root, folders, stem = _plain(root), [_plain(folder) for folder in folders], normal_name(stem)
-        for name, seed, model in _readings(stem, folders[-1] if folders else root):
+        for name, seed, model in self._readings(stem, folders[-1] if folders else root):
             name = _plain(name)
             entries = self._entries.get(name, [])
             # A bare id such as 00001 recurs in every task, and must not be taken from another task's folder.
@@ -47,19 +48,21 @@ class Names:
                 return Match(found[0], seed, model)
         return None
 
-
-def _readings(stem: str, folder: str) -> Iterator[tuple[str, int, str | None]]:
-    """Each way to read a name as instance, seed and model. Longer instance names come first."""
-    yield stem, 0, None
-    if (match := re.fullmatch(r"(.+)-(\d{1,18})", stem)) and _plain(match[1]) == folder:  # TiViBench
-        yield match[1], int(match[2]), None
-    seeded = re.fullmatch(r"(.+)_seed(\d{1,18})", stem, re.IGNORECASE)
-    head, seed = (seeded[1], int(seeded[2])) if seeded else (stem, 0)
-    cuts = [place for place, letter in enumerate(head) if letter == "_"]
-    readings: list[tuple[str, int, str | None]] = [(head[cut + 1 :], seed, head[:cut]) for cut in cuts]  # VGI-Bench
-    if seeded:  # V-ReasonBench
-        readings += [(head, seed, None), *((head[:cut], seed, head[cut + 1 :]) for cut in cuts)]
-    yield from sorted(readings, key=lambda reading: -len(reading[0]))
+    def _readings(self, stem: str, folder: str) -> Iterator[tuple[str, int, str | None]]:
+        """Each way to read a name as instance, seed and model. Longer instance names come first."""
+        yield stem, 0, None
+        if (match := re.fullmatch(r"(.+)-(\d{1,18})", stem)) and _plain(match[1]) == folder:  # TiViBench
+            yield match[1], int(match[2]), None
+        seeded = re.fullmatch(r"(.+)_seed(\d{1,18})", stem, re.IGNORECASE)
+        head, seed = (seeded[1], int(seeded[2])) if seeded else (stem, 0)
+        cuts = [place for place, letter in enumerate(head) if letter == "_"]
+        # VGI-Bench. The task must follow the model, or the 2 of sora_2 would be taken for an id.
+        readings: list[tuple[str, int, str | None]] = [
+            (head[cut + 1 :], seed, head[:cut]) for cut in cuts if _plain(head[cut + 1 :]).startswith(self._starts)
+        ]
+        if seeded:  # V-ReasonBench
+            readings += [(head, seed, None), *((head[:cut], seed, head[cut + 1 :]) for cut in cuts)]
+        yield from sorted(readings, key=lambda reading: -len(reading[0]))
 
 
 def _plain(name: str) -> str:

@@ -51,7 +51,7 @@ def find_steps(
     root, probed = absolute(root), _probed(folders, at, total)
     if choice.suite and choice.prompt:
         raise ValueError("give --suite or --prompt, not both")
-    listing = choice.listing() if choice.suite else _listing(folders, choice)
+    listing = choice.listing() if choice.suite else _listing(root, folders, choice)
     names, chosen, strays = Names(listing.entries), set(listing.chosen), []
     found, places = {}, defaultdict[Entry, dict[int, Path]](dict)
     for folder in folders:
@@ -73,7 +73,7 @@ def find_steps(
             f"no folder in {root} is named after a chosen instance, as in {example.task}/{example.name}_steps"
         )
     settings = OutsideSettings(model=model or root.name, holds="steps", at=probed, suite=listing.name)
-    return Intake(settings, expected_samples(listing.chosen, places), found, strays)
+    return Intake(settings, expected_samples(listing.chosen, places), found, root, strays, named=model is not None)
 
 
 def _between(root: Path, folder: Path) -> tuple[str, ...]:
@@ -118,7 +118,7 @@ def _probed(folders: list[StepFolder], at: StepChoice, total: int | None) -> lis
     return steps
 
 
-def _listing(folders: list[StepFolder], choice: SuiteChoice) -> Listing:
+def _listing(root: Path, folders: list[StepFolder], choice: SuiteChoice) -> Listing:
     """Without a suite, each sample is its own instance, and starts from the first frame of its last clip."""
     rules, checklist = choice.judged_by()
 
@@ -132,7 +132,11 @@ def _listing(folders: list[StepFolder], choice: SuiteChoice) -> Listing:
             task, NO_LEVEL, name, source, prompt, (prompt, *checklist) if checklist else (), rules, first_frame
         )
 
-    named = {(normal_name(folder.home.parent.name), normal_name(folder.home.name)): folder for folder in folders}
+    def task_of(folder: StepFolder) -> str:
+        """The top folder is usually named after the model, which a VLM must not be told."""
+        return normal_name(folder.home.parent.name) if _between(root, folder.home.parent) else "custom"
+
+    named = {(task_of(folder), normal_name(folder.home.name)): folder for folder in folders}
     entries = [Entry(task, NO_LEVEL, name, partial(load, task, name, folder)) for (task, name), folder in named.items()]
     return Listing("custom", entries, choice.among(entries)[: choice.limit])
 

@@ -35,11 +35,12 @@ def find_videos(root: Path, run: RunFolder, listing: Listing, model: str | None)
     for entry, seeds in present.items():
         instance = entry.load()
         found |= {instance.sample(seed): Found(instance, {FINAL: path}) for seed, path in seeds.items()}
+    model = model or _model(matches)
     settings = OutsideSettings(
-        model=model or _model(matches) or root.name, holds="stills" if stills else "videos", at=[], suite=listing.name
+        model=model or root.name, holds="stills" if stills else "videos", at=[], suite=listing.name
     )
     strays = [path.relative_to(root).as_posix() for path in files if path not in matches]
-    return Intake(settings, expected_samples(chosen, present), found, strays)
+    return Intake(settings, expected_samples(chosen, present), found, root, strays, named=model is not None)
 
 
 def expected_samples(entries: Iterable[Entry], seeds: dict[Entry, dict[int, Path]]) -> list[Sample]:

@@ -74,7 +74,7 @@ class SuiteChoice:
         if not root.is_dir():
             raise ValueError(f"the suite {root} is not a folder; give {VGI} or a folder of instances")
         rules, checklist = self.judged_by()
-        if entries := vgi.vgi_entries(root, rules):
+        if entries := vgi.vgi_entries(root, rules, self.tasks):
             self._refuse("VGI-Bench, which has its own", "rubric")
             return Listing(VGI, entries, balanced(self.among(entries), self.draw_seed or 0)[: self.limit])
         self._refuse("a folder in VBVR's form, which is taken in order", "draw_seed")

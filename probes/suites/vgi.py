@@ -32,8 +32,11 @@ def download() -> Path:
     return Path(hub_snapshot(REPOSITORY, advice, repo_type="dataset", allow_patterns=["bench_data/*"]))
 
 
-def vgi_entries(root: Path, rules: Rules | None) -> list[Entry]:
-    """Empty unless the root is one task's folder, `bench_data`, or a folder above that."""
+def vgi_entries(root: Path, rules: Rules | None, wanted: Iterable[str]) -> list[Entry]:
+    """Empty unless the root is one task's folder, `bench_data`, or a folder above that.
+
+    A task without images is an error, unless only others are `wanted`.
+    """
     root = absolute(root)
     for place in (root / "data" / "bench_data", root / "bench_data", root):
         inside = [folder for folder in sorted(place.glob("[!._]*")) if _is_task(folder)]
@@ -44,7 +47,11 @@ def vgi_entries(root: Path, rules: Rules | None) -> list[Entry]:
         task = _Task(folder, rules)
         if (other := tasks.setdefault(task.name, task)) is not task:
             raise ValueError(f"{other.folder} and {folder} are the same task; keep one")
-    return [entry for task in tasks.values() for entry in task.entries()]
+    entries, chosen = {task: task.entries() for task in tasks.values()}, {name.lower() for name in wanted}
+    for task, found in entries.items():
+        if not found and (not chosen or task.name.lower() in chosen):
+            raise ValueError(f"{task.folder} has no input images, such as input_image/lv1/{task.name}_lv1_001.png")
+    return [entry for found in entries.values() for entry in found]
 
 
 def _is_task(folder: Path) -> bool:
@@ -67,8 +74,6 @@ class _Task:
             name = f"{self.name}_{number}" if level == NO_LEVEL else f"{self.name}_{level}_{number}"
             if image := self._picture(self._places(level), [name]):
                 entries.append(Entry(self.name, level, name, partial(self._load, level, number, name, image)))
-        if not entries:
-            raise ValueError(f"{self.folder} has no input images, such as input_image/lv1/{self.name}_lv1_001.png")
         return entries
 
     def _load(self, level: str, number: str, name: str, image: Path) -> Instance:

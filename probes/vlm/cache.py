@@ -11,8 +11,10 @@ from trajprobe.probes.vlm.pictures import Picture
 from trajprobe.probes.vlm.questions import Question, R
 from trajprobe.probes.vlm.transport import RawReply
 
-_UNFINISHED = {"length": "it was cut off at the token limit", "max_tokens": "it was cut off at the token limit"} | {
-    reason: f"the server ended it early ({reason})" for reason in ("content_filter", "error", "abort")
+_UNFINISHED = {
+    **dict.fromkeys(("length", "max_tokens"), "it was cut off at the token limit"),
+    **{reason: f"the server ended it early ({reason})" for reason in ("content_filter", "error", "abort")},
+    "thinking": "it holds thoughts and no answer",
 }
 
 

@@ -3,7 +3,7 @@
 import random
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,13 +13,14 @@ from weakref import WeakValueDictionary
 from trajprobe.probes.vlm.cache import CallCache, usable
 from trajprobe.probes.vlm.pictures import Picture, contact_sheet
 from trajprobe.probes.vlm.questions import Question, R
-from trajprobe.probes.vlm.transport import Busy, CallError, Message, RawReply, Refused, Transport
+from trajprobe.probes.vlm.transport import Busy, CallError, Message, RawReply, Refused, Rejected, Transport
 
 ASKS = 3  # for a usable reply
 BACKOFF = (1, 2, 4, 8, 16, 30)  # seconds before each retry, where the server names no time
 RATE_LIMIT_TRIES = 30
 LONGEST_WAIT = 600
 FAILURES_IN_A_ROW = 20
+QUIET_SECONDS = 30  # between two notes on retries
 
 
 class Ask(Protocol):
@@ -54,6 +55,7 @@ class Usage:
 class Caller:
     """Until the server has replied once, requests go singly, so that a bad key or model costs one call.
 
+    A rater is `proven` if it has rated some of the run before: a rejected first request is then the clip's fault.
     `problem` says why rating was stopped, unless the user or the budget stopped it.
     """
 
@@ -62,12 +64,15 @@ class Caller:
         transport: Transport,
         cache: CallCache,
         usage: Usage,
+        tell: Callable[[str], None],
         *,
         sheets: bool,
         concurrency: int,
         max_calls: int | None,
+        proven: bool,
     ) -> None:
         self._transport, self._cache, self._sheets, self._max_calls = transport, cache, sheets, max_calls
+        self._tell, self._proven, self._quiet_until = tell, proven, 0.0
         self._pool = ThreadPoolExecutor(concurrency)
         self._lock, self._first, self._stop = threading.Lock(), threading.Lock(), threading.Event()
         self._asking: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
@@ -129,7 +134,7 @@ class Caller:
             try:
                 raw = self._send_patiently(message)
             except CallError as error:
-                if isinstance(error, Refused) or not self._replied:
+                if isinstance(error, Refused) or not (self._replied or (self._proven and isinstance(error, Rejected))):
                     self.stop(str(error))
                 if isinstance(error, Refused):
                     raise Stopped from error
@@ -161,10 +166,13 @@ class Caller:
                 if (busy.wait or 0) > LONGEST_WAIT:
                     raise Refused(f"{busy} It asks to wait {busy.wait:.0f} s.") from busy
                 backoff = BACKOFF[min(faults + limits, len(BACKOFF)) - 1] * random.uniform(0.75, 1)
-                if busy.wait:  # a time that the server names holds for every thread
-                    with self._lock:
-                        self._resume_at = max(self._resume_at, time.monotonic() + busy.wait)
-                self._stop.wait(max(backoff, busy.wait or 0))
+                pause, now = max(backoff, busy.wait or 0), time.monotonic()
+                with self._lock:
+                    self._resume_at = max(self._resume_at, now + (busy.wait or 0))  # holds for every thread
+                    if now >= self._quiet_until:
+                        self._quiet_until = now + QUIET_SECONDS
+                        self._tell(f"{busy} Trying again in {pause:.0f} s.")
+                self._stop.wait(pause)
 
     def _admit(self, message: Message) -> None:
         while not self.stopped and (pause := self._resume_at - time.monotonic()) > 0:

@@ -66,10 +66,10 @@ class UnmadeJob(Job):
     def planned(cls, plan: Plan, sample: Sample) -> Job:
         clips = {step: StoredClip(Path(), f"{sample.path}/{step}") for step in plan.settings.captured}
         times = tuple(frame / plan.model.fps for frame in range(plan.settings.sampling.frames))
-        return cls.of(plan.samples[sample], clips, times=times)
+        return cls.of(sample, plan.samples[sample], clips, times=times)
 
     def brief(self) -> Brief:
-        return Brief(self.task, self.instance, b"input", b"reference" if self.reference else None)
+        return Brief(self.sample, self.instance, b"input", b"reference" if self.reference else None)
 
     def film(self, clip: StoredClip, rates: Iterable[float]) -> Film:
         return Film(self.times, dict.fromkeys(range(len(self.times)), clip.digest.encode()))

@@ -27,22 +27,22 @@ Task = Callable[[], Callable[[], Result]]  # asks its questions, and gives the f
 
 @dataclass(frozen=True)
 class Job:
-    task: str
+    sample: Sample
     instance: InstanceRecord
     first_frame: Pixels
     reference: Pixels | None
     clips: Mapping[int, StoredClip]
 
     @classmethod
-    def of(cls, instance: Instance, clips: Mapping[int, StoredClip], **more: Any) -> Self:
+    def of(cls, sample: Sample, instance: Instance, clips: Mapping[int, StoredClip], **more: Any) -> Self:
         """For clips that are in no run yet."""
-        return cls(instance.task, instance.record(None), instance.first_frame, instance.final_frame, clips, **more)
+        return cls(sample, instance.record(None), instance.first_frame, instance.final_frame, clips, **more)
 
     def brief(self) -> Brief:
         if not self.instance.prompt:
             raise ValueError("it has no prompt, so a VLM cannot know the task; import it with --suite or --prompt")
         reference = image_jpeg(self.reference()) if self.reference else None
-        return Brief(self.task, self.instance, image_jpeg(self.first_frame()), reference)
+        return Brief(self.sample, self.instance, image_jpeg(self.first_frame()), reference)
 
     def film(self, clip: StoredClip, rates: Iterable[float]) -> Film:
         return load_film(clip.checked(), rates)
@@ -55,7 +55,7 @@ def stored_job(run: RunFolder, sample: Sample) -> Job | None:
         return None
     reference = run.reference(sample)
     return Job(
-        sample.task,
+        sample,
         instance,
         ImageFile(run.first_frame(sample)),
         ImageFile(reference) if reference.exists() else None,
@@ -85,10 +85,11 @@ class Worker:
     known: Mapping[str, Rating]
     ask: Ask
 
-    def has_failed(self, job: Job) -> bool:
+    def last_failure(self, job: Job) -> float:
+        """When the job last had an error that still stands, or 0."""
         keys = [*(self._key("state", job, step) for step in job.clips), self._key("score", job, self.study.final)]
         keys += [self._key("pair", job, *steps) for steps in pairwise(self.study.at)]
-        return any(key in self.known and self.known[key].error for key in keys)
+        return max((one.time.timestamp() for key in keys if (one := self.known.get(key)) and one.error), default=0)
 
     def results(self, job: Job, pictures: Pictures) -> Iterator[tuple[str, Result]]:
         """Each key with its result or its error, as `RunFolder.log` takes them."""
@@ -157,4 +158,4 @@ class Worker:
 
     def _key(self, kind: Any, job: Job, *steps: int) -> str:
         digests = [job.clips[step].digest for step in steps if step in job.clips]
-        return vlm_key(kind, digests, job.instance, self.settings.name)
+        return vlm_key(kind, digests, job.sample, job.instance, self.settings.name)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from concurrent.futures import Future
+from statistics import median
 from typing import Any
 
 from trajprobe.probes.verdicts import Comment, Item, Judgement, Pass, VlmSettings, Window
@@ -29,7 +30,19 @@ def judge_rates(settings: VlmSettings) -> set[float]:
 
 def judge_video(brief: Brief, film: Film, settings: VlmSettings, ask: Ask) -> Judgement:
     """If any call fails, so does the judgement, and no call that depends on it is made."""
-    return Judgement(passes=[_Judge(brief, film, settings, ask, vote).run() for vote in range(settings.repeats)])
+    votes, measure = range(settings.repeats), settings.measure
+    tiers = [ask(brief.completeness(film.sampled(COMPLETENESS_FPS)), vote) for vote in votes if measure != "rub"]
+    outcomes = [ask(brief.outcome(film.last, still=False), vote) for vote in votes if measure == "all"]
+    beside: list[Future[Any]] = [*tiers, *outcomes]
+    passes: list[dict[str, Any]] = [{} for _ in votes]
+    if measure != "comp" and not (measure == "final" and median(one.tier for one in replies(tiers)) == 0):
+        passes = [_Rubric(brief, film, settings, ask, vote).run(beside) for vote in votes]
+    wait_for(beside)
+    for found, tier in zip(passes, replies(tiers), strict=False):
+        found |= {"tier": tier.tier, "completeness_reasoning": tier.reasoning}
+    for found, outcome in zip(passes, replies(outcomes), strict=False):
+        found |= {"last_frame": outcome.success, "last_frame_reasoning": outcome.reasoning}
+    return Judgement(passes=[Pass(**found) for found in passes])
 
 
 def judge_still(brief: Brief, film: Film, settings: VlmSettings, ask: Ask) -> Judgement:
@@ -37,26 +50,15 @@ def judge_still(brief: Brief, film: Film, settings: VlmSettings, ask: Ask) -> Ju
     return Judgement(passes=[Pass(last_frame=one.success, last_frame_reasoning=one.reasoning) for one in votes])
 
 
-class _Judge:
+class _Rubric:
     def __init__(self, brief: Brief, film: Film, settings: VlmSettings, ask: Ask, vote: int) -> None:
         self._brief, self._film, self._settings, self._ask, self._vote = brief, film, settings, ask, vote
 
-    def run(self) -> Pass:
+    def run(self, beside: Sequence[Future[Any]]) -> dict[str, Any]:
+        """The rubric's part of a Pass. It goes past the first round only if the calls `beside` it succeed too."""
         brief, film, settings, ask, vote = self._brief, self._film, self._settings, self._ask, self._vote
-        measure, found = settings.measure, dict[str, Any]()
-        tier = ask(brief.completeness(film.sampled(COMPLETENESS_FPS)), vote) if measure != "rub" else None
-        outcome = ask(brief.outcome(film.last, still=False), vote) if measure == "all" else None
-        fps = settings.even_fps or RUBRIC_FPS
-        shots, seen, beside = grid(film.times, fps), [], [future for future in (tier, outcome) if future]
-        if measure != "comp" and not (measure == "final" and tier and tier.result().tier == 0):
-            seen = self._look(1, fps, [shots], beside)
-        wait_for(beside)
-        if tier:
-            found |= {"tier": tier.result().tier, "completeness_reasoning": tier.result().reasoning}
-        if outcome:
-            found |= {"last_frame": outcome.result().success, "last_frame_reasoning": outcome.result().reasoning}
-        if not seen:
-            return Pass(**found)
+        shots = grid(film.times, fps := settings.even_fps or RUBRIC_FPS)
+        seen = self._look(1, fps, [shots], beside)
         if not settings.even_fps:
             nominated = {frame for window in seen for frame in window.frames_to_inspect_closely}
             seen += self._look(2, ZOOM_FPS, zoom(film.times, (shot.time for shot in shots if shot.frame in nominated)))
@@ -65,7 +67,7 @@ class _Judge:
             Item(rule=brief.checklist[one.index - 1], **one.model_dump())
             for one in sorted(counted.checklist, key=lambda one: one.index)
         ]
-        return Pass(**found, windows=seen, checklist=checklist, overall_reasoning=counted.overall_reasoning)
+        return {"windows": seen, "checklist": checklist, "overall_reasoning": counted.overall_reasoning}
 
     def _look(
         self, round_: int, fps: float, runs: Sequence[Sequence[Shot]], beside: Sequence[Future[Any]] = ()

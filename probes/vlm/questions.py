@@ -1,4 +1,4 @@
-"""What a VLM is asked. No question names the video model, a file or a denoising step."""
+"""What a VLM is asked. No question names the video model or a denoising step."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 
 from pydantic import ValidationError
 
-from trajprobe.probes.records import InstanceRecord
+from trajprobe.probes.records import InstanceRecord, Sample
 from trajprobe.probes.schema import explain
 from trajprobe.probes.verdicts import Window
 from trajprobe.probes.vlm.pictures import Picture
@@ -81,10 +81,14 @@ class Question(Generic[R]):
 class Brief:
     """An instance as a VLM is told it, and the questions that can be asked about it."""
 
-    task: str
+    sample: Sample
     instance: InstanceRecord
     first_frame: bytes
     reference: bytes | None
+
+    @property
+    def task(self) -> str:
+        return self.sample.task
 
     @property
     def goal(self) -> str:
@@ -99,7 +103,7 @@ class Brief:
         tiers = self.instance.criteria.completeness
         return _question(
             TierReply,
-            f"Task: {self.task}",
+            f"Task: {self.task}" + (f"\nLevel: {self.sample.level}\nInstance: {self.sample.instance}" if tiers else ""),
             # The benchmark's tier texts describe their own tasks. Other instances need their prompt.
             None if tiers and self.instance.rubric and self.goal != self.instance.prompt else self._asked,
             f"Decide how much of the task this video gets done, on the following scale.\n{tiers or GENERAL_TIERS}",
@@ -120,8 +124,10 @@ class Brief:
             "Write comments that together cover all of these frames, and name each checklist item by its number.\n"
             "- A breach has to be visible in the frames. Flicker, jitter, compression and overlaps of a few pixels "
             "are not breaches.\n"
-            "- If you suspect that something happened between two frames, do not report it as a breach. List both "
-            "frames in frames_to_inspect_closely, most suspect first. Otherwise leave that list empty.\n"
+            "- Two neighbouring frames can show a breach together: a change that no continuous motion could make in "
+            "that time, such as a jump, or a thing that is suddenly there or gone. Report it.\n"
+            "- Where you only suspect that something happened between two frames, say that it is in doubt, and list "
+            "both frames in frames_to_inspect_closely, most suspect first. Otherwise leave that list empty.\n"
             'Reply as {"evaluations": [{"frame_indices": [<global_frame numbers>], "comment": <one or two '
             'sentences>}], "frames_to_inspect_closely": [<global_frame numbers>]}',
         )

@@ -76,11 +76,12 @@ class VlmRater:
     def rate(self) -> Ending:
         """Find every missing result. A run shows this rater's results from the first that it gives."""
         run, choice, name = self._run, self._choice, self.settings.name
-        caller, decoders = self._caller(self._cache), ThreadPoolExecutor(min(os.cpu_count() or 1, _DECODERS))
-        worker = Worker(run.record().settings, self.settings, run.ratings(), caller)
-        jobs = sorted(
-            self.stored_jobs().values(), key=worker.has_failed
-        )  # a clip that the server rejects must not go first
+        known, decoders = run.ratings(), ThreadPoolExecutor(min(os.cpu_count() or 1, _DECODERS))
+        proven = any(one.rater == name and not one.error for one in known.values())
+        caller = self._caller(self._cache, proven=proven)
+        worker = Worker(run.record().settings, self.settings, known, caller)
+        # Clips that keep failing go last and take turns, so that they cannot keep the others from being tried.
+        jobs = sorted(self.stored_jobs().values(), key=worker.last_failure)
 
         def work(job: Job) -> bool:
             pictures, found = Pictures(job, lambda task: decoders.submit(task).result()), False
@@ -108,7 +109,7 @@ class VlmRater:
                 caller.stop()
                 self._console.print("Stopping. Waiting for the calls under way, whose replies are paid for.")
                 raise
-        if not caller.problem:
+        if not caller.problem and (proven or not caller.out_of_budget or run.record().rater is None):
             shown = self._show()
         spent = self._spent
         self._console.print(
@@ -122,12 +123,14 @@ class VlmRater:
         self._run.update(rater=name, raters=self._run.record().raters | {name: self.settings})
         return True
 
-    def _caller(self, cache: CallCache) -> Caller:
+    def _caller(self, cache: CallCache, *, proven: bool = False) -> Caller:
         choice = self._choice
         return Caller(
             _WhenNeeded(self.settings.backend, self._open),
             cache,
             self._spent,
+            self._console.print,
+            proven=proven,
             sheets=self.settings.sheets,
             concurrency=1 if self._local else choice.concurrency,
             max_calls=choice.max_calls,

@@ -23,7 +23,8 @@ _KEYS = {
     "openrouter.ai": "OPENROUTER_API_KEY",
 }
 _IMAGE_LIMIT = re.compile(
-    r"(at most|too many|maximum( of| number of)?|more than|up to|only|limit of)\W+(\w+\W+){0,2}images?\b"
+    r"(at most|maximum of|more than|up to|only|limit of)\W+(\d+|one|a single)\W+images?\b"
+    r"|too many\W+(\w+\W+)?images|(maximum|max|limit)\W+(\w+\W+){0,2}number of images"
     r"|\bimages?\b.{0,30}\bper (request|prompt|message)",
     re.IGNORECASE,
 )
@@ -69,7 +70,7 @@ class Remote:
             text = self._hidden(f"no reply from {self._backend.base_url}: {type(error).__name__}: {error}.")
             unreachable = isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError)
             raise (Refused(text) if unreachable and not self._replied else Busy(text)) from None
-        self._replied, text, body = True, self._hidden(response.text), None
+        self._replied, text, body = True, self._hidden(response.text, 16 if response.is_success else 8), None
         with suppress(ValueError, RecursionError):
             body = json.loads(text)
         if response.is_success:
@@ -106,15 +107,16 @@ class Remote:
             return Refused(f"{said} Raise the server's image limit, or add --sheets to send one image a call.")
         if status in (401, 403) and not self._key:
             return Refused(f"{said} Set {self._variable}.")
-        if status in (401, 402, 404, 405) or response.is_redirect or code == "insufficient_quota":
+        bad_key = status in (400, 403) and re.search(r"api.?key", words, re.IGNORECASE)  # as Gemini has it
+        if status in (401, 402, 404, 405) or response.is_redirect or code == "insufficient_quota" or bad_key:
             return Refused(said)
         if status in (408, 409, 429) or status >= 500:
             return Busy(said, _wait(response, text), rate_limit=status == 429)
         return Rejected(said if status >= 300 else f"{said} That is not a chat completion.")
 
-    def _hidden(self, text: str) -> str:
+    def _hidden(self, text: str, shortest: int = 8) -> str:
         """Servers may echo a key. A short one is a dummy, and could be part of an ordinary word."""
-        for spelling in (self._key, self._key.replace("/", r"\/")) if len(self._key) >= 8 else ():
+        for spelling in (self._key, self._key.replace("/", r"\/")) if len(self._key) >= shortest else ():
             text = text.replace(spelling, "[key]")
         return text
 
@@ -128,12 +130,14 @@ def _part(part: str | bytes) -> dict[str, Any]:
 def _reply(body: Any) -> RawReply:
     choice, usage = body["choices"][0], body.get("usage") or {}
     message = choice.get("message") or {}
-    text = message.get("content") or message.get("reasoning_content") or ""
+    text, finish = message.get("content") or "", choice.get("finish_reason")
+    if not text and (text := message.get("reasoning_content") or "") and not text.rstrip("` \n").endswith(("}", "]")):
+        finish = "thinking"  # JSON in the middle of a thought is a draft
     if isinstance(text, list):
         text = "".join(part.get("text") or "" for part in text)
     return RawReply(
         text=text.encode(errors="replace").decode(),
-        finish=choice.get("finish_reason"),
+        finish=finish,
         model=body.get("model"),
         tokens_in=usage.get("prompt_tokens") or 0,
         tokens_out=usage.get("completion_tokens") or 0,
