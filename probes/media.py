@@ -8,6 +8,7 @@ from pathlib import Path
 
 import av
 import numpy as np
+from av.video.reformatter import VideoReformatter
 from PIL import Image, ImageOps
 
 MAX_PIXELS = 8192 * 8192
@@ -28,6 +29,8 @@ def read_image(path: Path) -> np.ndarray:
             image = ImageOps.exif_transpose(file)
             if image.mode.startswith("I"):  # Pillow would clip 16-bit grey to white
                 image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+            if not image.has_transparency_data:
+                return np.asarray(image.convert("RGB"))
             image = image.convert("RGBA")
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise ValueError(f"cannot read the image {path}: {getattr(error, 'strerror', None) or error}") from error
@@ -51,12 +54,19 @@ class Frame:
     time: float
     _frame: av.VideoFrame
     _size: tuple[int, int]
-    _converter: av.video.reformatter.VideoReformatter
+    _converters: tuple[VideoReformatter, VideoReformatter]
 
     def rgb(self, longest: int | None = None) -> np.ndarray:
-        size, method = (shrunk_size(*self._size, longest), "LANCZOS") if longest else (self._size, None)
-        pixels = self._converter.reformat(self._frame, *size, "rgb24", interpolation=method).to_ndarray()
-        return np.ascontiguousarray(np.rot90(pixels, round(self._frame.rotation / 90)))
+        scale, convert = self._converters
+        if longest is None:
+            frame = convert.reformat(self._frame, *self._size, "rgb24")
+        else:  # shrinking first and converting after takes a third of the time of doing both at once
+            form = self._frame.format.name if self._frame.format.name.startswith("yuv") else "rgb24"
+            frame = scale.reformat(
+                self._frame, *shrunk_size(*self._size, longest), form, interpolation="LANCZOS", threads=1
+            )
+            frame = convert.reformat(frame, format="rgb24", threads=1)
+        return np.ascontiguousarray(np.rot90(frame.to_ndarray(), round(self._frame.rotation / 90)))
 
 
 def read_frames(path: Path) -> Iterator[np.ndarray]:
@@ -80,7 +90,7 @@ def _decode(container: av.container.InputContainer) -> Iterator[Frame]:
     stream.codec_context.options = {"err_detect": "explode"}
     size = stream.codec_context.width, stream.codec_context.height
     _check_pixels(*size)
-    converter = av.video.reformatter.VideoReformatter()
+    converters = VideoReformatter(), VideoReformatter()
     packets, end, shown, start = 0, 0.0, 0, 0.0
     for packet in container.demux():
         if packet.pts is not None and packet.time_base:
@@ -95,7 +105,7 @@ def _decode(container: av.container.InputContainer) -> Iterator[Frame]:
                 raise ValueError("a frame is damaged")
             time = shown / float(stream.guessed_rate or 25) if frame.time is None else frame.time
             start, shown = start if shown else time, shown + 1
-            yield Frame(time - start, frame, size, converter)
+            yield Frame(time - start, frame, size, converters)
     # MP4 and MOV state their frame count; Matroska and WebM only their duration.
     whole = packets >= stream.frames if stream.frames else end >= (container.duration or 0) / av.time_base - 0.25
     if not shown or not whole:

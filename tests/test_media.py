@@ -4,7 +4,7 @@ import pytest
 from PIL import Image
 
 from trajprobe.probes import media
-from trajprobe.probes.media import read_frames, read_image, write_video
+from trajprobe.probes.media import read_frames, read_image, read_timed, write_video
 
 PICTURE = np.kron(np.array([[0, 255, 51], [102, 153, 204]], np.uint8), np.ones((16, 16), np.uint8))
 FRAMES = np.random.default_rng(0).integers(256, size=(40, 32, 48, 3), dtype=np.uint8)
@@ -66,3 +66,15 @@ def test_limits_refuse_before_decoding(tmp_path, monkeypatch):
     monkeypatch.setattr(media, "MAX_PIXELS", 1000)
     with pytest.raises(ValueError, match="48x32 is over the limit"):
         read_image(tmp_path / "a.png")
+
+
+@pytest.mark.parametrize(("form", "space", "full"), [("yuv420p", 1, 1), ("yuv420p", 6, 2), ("yuv444p10le", 1, 2)])
+def test_a_shrunk_frame_has_the_colours_of_the_full_one(tmp_path, form, space, full):
+    with av.open(tmp_path / "clip.mp4", "w") as container:
+        stream = container.add_stream("libx264", rate=24, width=1000, height=562, pix_fmt=form)
+        stream.codec_context.colorspace, stream.codec_context.color_range = space, full
+        picture = np.full((562, 1000, 3), (200, 40, 90), np.uint8)
+        container.mux([*stream.encode(av.VideoFrame.from_ndarray(picture, format="rgb24")), *stream.encode()])
+    (frame,) = read_timed(tmp_path / "clip.mp4")
+    assert frame.rgb(512).shape == (287, 512, 3)
+    assert np.abs(frame.rgb(512).astype(int) - frame.rgb()[0, 0]).max() <= 3
