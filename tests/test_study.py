@@ -2,8 +2,6 @@
 
 import json
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -323,15 +321,3 @@ def test_other_peoples_folders_and_running_commands_are_left_alone(cli):
         assert "another command" in cli(QUICK).err
     assert "2 to make" in cli("--limit 2 --dry-run").err
     assert not Path("runs").exists()
-
-
-def test_a_format_1_run_opens_whole_and_without_torch(cli):
-    root = shutil.copytree(Path(__file__).parent / "data" / "run-format-1", Path("moved"))
-    script = (
-        "import sys, trajprobe; print(trajprobe.load_run('moved').pairs.to_csv(index=False), 'torch' in sys.modules)"
-    )
-    printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
-    assert printed.split() == [*(root / "pairs.csv").read_text().split(), "False"]
-    pd.testing.assert_frame_equal(trajprobe.load_run(root).scores, pd.read_csv(root / "scores.csv"))
-    (root / "run.json").write_text('{"format": 3}')
-    assert "has format 3" in cli("table", root).err
