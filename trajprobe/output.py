@@ -3,6 +3,7 @@
 import json
 from dataclasses import asdict
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import typer
 from rich.console import Console
@@ -15,7 +16,9 @@ from trajprobe.analysis.run import load_run
 from trajprobe.analysis.tables import transitions
 from trajprobe.analysis.terminal import print_agreement, print_run
 from trajprobe.probes.progress import plain_console
-from trajprobe.probes.vlm.rater import Ending
+
+if TYPE_CHECKING:
+    from trajprobe.probes.vlm.rater import Ending
 
 OUT_OF_BUDGET = 3
 
@@ -44,7 +47,7 @@ def show(path: Path, rater: str | None = None, *, write: bool, as_json: bool = F
     return bool((run.gaps.status == "error").any())
 
 
-def finish(path: Path, ending: Ending, console: Console) -> None:
+def finish(path: Path, ending: "Ending", console: Console) -> None:
     """Report on a run that has just been rated."""
     failed = show(path, write=True) if ending.has_results else False
     if ending.problem:
