@@ -13,7 +13,9 @@ F = TypeVar("F", bound=Callable[..., None])
 
 
 def suite_options(
-    suite: Annotated[str | None, Option(help="builtin, vgi-bench, or a folder in VGI-Bench's or VBVR's form.")] = None,
+    suite: Annotated[
+        str | None, Option(help="vgi-bench, or a folder in its or VBVR's form. A study's default: builtin.")
+    ] = None,
     tasks: Annotated[str, Option(help="Only these tasks, such as sorting,gears.", show_default=False)] = "",
     levels: Annotated[str, Option(help="Only these levels, such as lv1,lv3.", show_default=False)] = "",
     limit: Annotated[
