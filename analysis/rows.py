@@ -18,7 +18,7 @@ class SampleRows:
         self._folder, self._record, self._ratings, self._sample = folder, record, ratings, sample
         self._who = {"model": record.settings.model} | sample.model_dump()
         self._instance, self._clips = folder.instance_record(sample), folder.stored_clips(sample)
-        self._vlm = record.raters.get(record.rater or "")
+        self._vlm = record.vlm
         self._read: dict[int, Reading] = {}
         self.gaps: list[Row] = []
         facts = SampleRecord.read(folder.sample(sample) / "sample.json").steps if folder.sample(sample).exists() else {}

@@ -13,10 +13,7 @@ from trajprobe.probes.verdicts import VlmSettings
 
 SAMPLE = ["task", "instance", "seed"]
 _WHO = ["model", *SAMPLE]
-PAIR_COLUMNS = [
-    *[*_WHO, "from_step", "to_step", "label", "level"],
-    *["from_state", "to_state", "label_several_as_wrong"],
-]
+PAIR_COLUMNS = [*_WHO, "from_step", "to_step", "label", "level", "from_state", "to_state", "label_several_as_wrong"]
 SCORE_COLUMNS = ["model", "task", "level", "instance", "seed", "comp", "rub", "final", "status"]
 VERDICT_COLUMNS = [
     *[*SCORE_COLUMNS, "domain", "skills", "strict", "last_frame", "outcome_and_process"],
@@ -51,8 +48,7 @@ class Run:
 
     @property
     def vlm(self) -> VlmSettings | None:
-        """The rater's settings, unless it is the rules."""
-        return self.record.raters.get(self.record.rater or "")
+        return self.record.vlm
 
     @property
     def intervals(self) -> list[tuple[int, int]]:

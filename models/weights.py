@@ -38,8 +38,8 @@ def check_folder(folder: Path, model: Model, tier: Tier) -> None:
         raise ValueError(f"{folder} holds the {trained} weights of {model.name}; add --size {trained}")
 
 
-def is_small(folder: Path) -> bool:
-    return sum(file.stat().st_size for file in folder.glob("*/*.safetensors")) < SMALL_BYTES
+def is_small(folder: Path, files: str = "*/*.safetensors") -> bool:
+    return sum(file.stat().st_size for file in folder.glob(files)) < SMALL_BYTES
 
 
 def fingerprint(folder: Path, files: tuple[str, ...] = _PIPELINE_FILES) -> str:

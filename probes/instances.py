@@ -3,6 +3,7 @@
 import shutil
 from collections import deque
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -18,14 +19,14 @@ from trajprobe.probes.suites.instance import ImageFile, Instance
 
 def check_instance(instance: Instance) -> None:
     """Read a user's pictures and ground truth, and try the rules, so that faults show before the model is loaded."""
-    instance.first_frame()
+    first_frame = instance.first_frame()
     if instance.final_frame:
         instance.final_frame()
     if instance.reference:
         deque(instance.reference(), maxlen=0)
     if instance.rules:
         try:
-            check_rules(instance.first_frame(), instance.rules)
+            check_rules(first_frame, instance.rules)
         except ValueError as error:
             raise ValueError(f"the rules do not fit {instance.task}/{instance.name}: {error}") from error
 
@@ -41,25 +42,23 @@ def keep_instance(run: RunFolder, sample: Sample, instance: Instance, plan: Plan
             run.reference(sample).unlink(missing_ok=True)
         elif instance.criteria.reference != stored.criteria.reference:
             with whole(run.reference(sample)) as picture:
-                _write(picture, instance.final_frame, _fit(instance, plan))
+                _write(picture, instance.final_frame, _fit(instance.first_frame(), plan) if plan else None)
         record = instance.record(stored.box).model_copy(update={"rules": instance.rules or stored.rules})
         if record != stored:
             write_whole(folder / "instance.json", record.to_bytes())
         return
-    fit = _fit(instance, plan)
+    first_frame = cache(instance.first_frame) if plan else instance.first_frame  # fitting needs it twice
+    fit = _fit(first_frame(), plan) if plan else None
     with whole(folder, folder=True) as partial:
         (partial / "instance.json").write_bytes(instance.record(fit.box if fit else None).to_bytes())
-        _write(partial / run.first_frame(sample).name, instance.first_frame, fit)
+        _write(partial / run.first_frame(sample).name, first_frame, fit)
         if instance.final_frame:
             _write(partial / run.reference(sample).name, instance.final_frame, fit)
         if instance.reference and plan and fit:
             write_video(partial / "ground_truth.mp4", map(fit, instance.reference()), plan.model.fps)
 
 
-def _fit(instance: Instance, plan: Plan | None) -> Fit | None:
-    if plan is None:
-        return None
-    image = instance.first_frame()
+def _fit(image: np.ndarray, plan: Plan) -> Fit:
     return Fit.of(image, plan.model.frame_size(plan.settings.size, (image.shape[1], image.shape[0])))
 
 

@@ -1,6 +1,7 @@
 """Read and write images and videos as uint8 RGB arrays."""
 
 import itertools
+import os
 import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from PIL import Image, ImageOps
 
 MAX_PIXELS = 8192 * 8192
 MAX_FRAMES = 2000
+DECODERS = min(os.cpu_count() or 1, 8)  # threads that may decode files at once
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp")
 VIDEO_SUFFIXES = (".mp4", ".mov", ".webm", ".mkv")
 _BT601 = 6  # FFmpeg's AVCOL_SPC_SMPTE170M

@@ -185,6 +185,11 @@ class RunRecord(Record):
     origin: Origin | None = None
     samples: list[Sample]
 
+    @property
+    def vlm(self) -> VlmSettings | None:
+        """The settings of the rater whose results are shown, unless that is the rules."""
+        return self.raters.get(self.rater or "")
+
 
 class StepRecord(Record):
     sigma: float

@@ -16,7 +16,16 @@ from typing import Any, Literal
 from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
-from trajprobe.probes.records import FORMAT, ClipsRecord, InstanceRecord, Rating, RunRecord, Sample
+from trajprobe.probes.records import (
+    FORMAT,
+    ClipsRecord,
+    InstanceRecord,
+    OutsideSettings,
+    Rating,
+    RunRecord,
+    Sample,
+    Settings,
+)
 
 _PARTIAL = ".partial-"
 
@@ -100,12 +109,14 @@ class RunFolder:
         """Until it has, a run is bound to no settings: the command can be repeated with better ones."""
         return any(any(self.root.glob(found)) for found in ("samples/*/*/seed*", "clips/*/*/seed*", "readings/*"))
 
-    def start(self, record: RunRecord) -> None:
-        """Begin a run that has no samples, without what an earlier attempt prepared under other settings."""
+    def start(self, settings: Settings | OutsideSettings) -> None:
+        """Unless the run has samples, begin it afresh, without what an earlier attempt prepared."""
+        if self.has_samples():
+            return
         for part in ("instances", "failures"):
             if (self.root / part).exists():
                 shutil.rmtree(self.root / part)
-        self.save(record)
+        self.save(RunRecord(settings=settings, samples=[]))
 
     def record(self) -> RunRecord:
         path = self.root / "run.json"

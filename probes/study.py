@@ -13,7 +13,7 @@ from trajprobe.probes.instances import check_instance, keep_instance
 from trajprobe.probes.plan import Plan, check_resume
 from trajprobe.probes.progress import progress
 from trajprobe.probes.rate import RuleRater
-from trajprobe.probes.records import Failure, RunRecord, Sample
+from trajprobe.probes.records import Failure, Sample
 from trajprobe.probes.schema import describe
 from trajprobe.probes.store import RunFolder, write_whole
 
@@ -48,8 +48,7 @@ def check_study(
 def run_study(run: RunFolder, plan: Plan, checked: "Preflight | None", console: Console, *, by_rules: bool) -> None:
     """The caller holds the run's lock. The rules rate each sample as it is made; a VLM waits for the end."""
     check_resume(run, plan.settings, plan.samples)  # another command may have begun the run since
-    if not run.has_samples():
-        run.start(RunRecord(settings=plan.settings, samples=[]))
+    run.start(plan.settings)
     run.update(samples=list(dict.fromkeys([*run.record().samples, *plan.samples])))
     if checked and (pending := pending_samples(run, plan)):
         _make(run, plan, _load(run, plan, checked, pending), pending, RuleRater(run) if by_rules else None, console)

@@ -35,12 +35,12 @@ class VlmSettings(Record):
 
     backend: Backend
     protocol: int
-    repeats: int = 1
-    sheets: bool = False
-    state_fps: float = 4
-    measure: Measure = "all"
-    even_fps: float | None = None
-    windows: bool = True
+    repeats: int
+    sheets: bool
+    state_fps: float
+    measure: Measure
+    even_fps: float | None
+    windows: bool
 
     @property
     def name(self) -> str:

@@ -1,5 +1,6 @@
 """The order of work in each command that rates: check, say what will happen, do it, and report."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -27,7 +28,7 @@ class Flow:
 
     def __init__(self, run: RunFolder, choice: RaterChoice, *, dry_run: bool) -> None:
         self.run, self._dry_run, self._console = run, dry_run, plain_console(stderr=True)
-        if choice.rater is None and run.exists() and (record := run.record()).rater in record.raters:
+        if choice.rater is None and run.exists() and (record := run.record()).vlm:
             raise ValueError(
                 f"{run.root} shows the results of {record.rater}; name it with --rater as before, or give --rater rules"
             )
@@ -48,10 +49,7 @@ class Flow:
                 self._console.print(f"{'Calls':8} {found}")
                 vlm.check(found.most.most_images)
         if not self._dry_run:
-            with run.writing():
-                run_study(run, plan, checked, self._console, by_rules=vlm is None)
-                ending = self._rate()
-            finish(run.root, ending, self._console)
+            self._rate_after(lambda: run_study(run, plan, checked, self._console, by_rules=vlm is None))
 
     def take_in(self, intake: Intake) -> None:
         run, vlm, settings, found = self.run, self._vlm, intake.settings, intake.found
@@ -73,32 +71,34 @@ class Flow:
             return
         if vlm:
             self._announce(vlm)
-        with run.writing():
-            if changed := intake.adopt(run):
-                self._console.print(f"The files of {changed} samples have changed, and replace the run's copies.")
-            ending = self._rate()
-        finish(run.root, ending, self._console)
+        self._rate_after(lambda: self._adopt(intake))
 
     def rate(self) -> None:
         run, vlm = self.run, self._vlm
         settings = run.record().settings  # refuses a stray path before anything is written there
-        if self._dry_run:
-            return (
-                self._count(vlm, settings, list(vlm.stored_jobs().values()))
-                if vlm
-                else self._console.print("Rules make no calls.")
-            )
-        if vlm:
-            self._announce(vlm)
-        with run.writing():
-            ending = self._rate()
-        finish(run.root, ending, self._console)
+        if not self._dry_run:
+            if vlm:
+                self._announce(vlm)
+            self._rate_after(lambda: None)
+        elif vlm:
+            self._count(vlm, settings, list(vlm.stored_jobs().values()))
+        else:
+            self._console.print("Rules make no calls.")
 
-    def _rate(self) -> Ending:
-        if self._vlm:
-            return self._vlm.rate()
-        rate_by_rules(self.run, self._console)
-        return Ending()
+    def _rate_after(self, fill: Callable[[], None]) -> None:
+        """Fill the run and rate it under one lock, then report."""
+        with self.run.writing():
+            fill()
+            if self._vlm:
+                ending = self._vlm.rate()
+            else:
+                rate_by_rules(self.run, self._console)
+                ending = Ending()
+        finish(self.run.root, ending, self._console)
+
+    def _adopt(self, intake: Intake) -> None:
+        if changed := intake.adopt(self.run):
+            self._console.print(f"The files of {changed} samples have changed, and replace the run's copies.")
 
     def _as_planned(self, vlm: VlmRater, plan: Plan) -> list[Job]:
         """The run's jobs, with any rubric or reference that this command would change."""

@@ -1,6 +1,5 @@
 """Copy files that were made elsewhere into a run, so that it can be moved and rated like any other."""
 
-import os
 import shutil
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -9,8 +8,9 @@ from functools import cached_property
 from pathlib import Path
 
 from trajprobe.probes.instances import check_instance, keep_instance
+from trajprobe.probes.media import DECODERS
 from trajprobe.probes.plan import check_resume
-from trajprobe.probes.records import FINAL, ClipsRecord, Origin, OutsideSettings, RunRecord, Sample
+from trajprobe.probes.records import FINAL, ClipsRecord, Origin, OutsideSettings, Sample
 from trajprobe.probes.store import RunFolder, StoredClip, file_digest, whole
 from trajprobe.probes.suites.choice import MAX_SAMPLES
 from trajprobe.probes.suites.instance import Instance, absolute, walk
@@ -58,14 +58,13 @@ class Intake:
             for sample, one in self.found.items()
             if run.instance_record(sample) != one.instance.record(None)
         }
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+        with ThreadPoolExecutor(DECODERS) as pool:
             list(pool.map(check_instance, new.values()))
 
     def adopt(self, run: RunFolder) -> int:
         """Add these samples to those that the run has. Returns how many had a file that has changed since."""
         self._check_run(run)  # another command may have begun the run since
-        if not run.has_samples():
-            run.start(RunRecord(settings=self.settings, samples=[]))
+        run.start(self.settings)
         run.update(origin=Origin(folder=str(self.folder), strays=self.strays, kept=[]))
         changed = 0
         for sample, one in self.found.items():
@@ -99,13 +98,10 @@ class Intake:
     def _list(self, run: RunFolder) -> None:
         """What is missing is worked out afresh for the instances in hand. A part that was never begun is let go."""
         here = {(sample.task, sample.instance) for sample in self.samples}
-        held = [one for one in run.record().samples if run.clips(one).exists()]
+        listed = run.record().samples
+        held = [one for one in listed if run.clips(one).exists()]
         begun = {(one.task, one.level) for one in held}
-        others = [
-            one
-            for one in run.record().samples
-            if (one.task, one.instance) not in here and (one.task, one.level) in begun
-        ]
+        others = [one for one in listed if (one.task, one.instance) not in here and (one.task, one.level) in begun]
         kept = [one.path for one in held if (one.task, one.instance) in here and one not in self.found]
         run.update(
             samples=sorted({*held, *others, *self.samples}, key=lambda one: (one.task, one.instance, one.seed)),

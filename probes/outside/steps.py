@@ -17,6 +17,7 @@ from trajprobe.probes.outside.videos import expected_samples
 from trajprobe.probes.records import FINAL, OutsideSettings
 from trajprobe.probes.store import RunFolder
 from trajprobe.probes.suites.choice import Listing, SuiteChoice
+from trajprobe.probes.suites.folder import own_rubric
 from trajprobe.probes.suites.instance import (
     NO_LEVEL,
     Entry,
@@ -128,9 +129,7 @@ def _listing(root: Path, folders: list[StepFolder], choice: SuiteChoice) -> List
             raise ValueError(f"{folder.path} does not say what its task was; give --suite, --prompt or --rules")
         first_frame = partial(_first_frame, folder.steps[max(folder.steps)])
         source = source_of(pixel_bytes(first_frame()), prompt)
-        return Instance(
-            task, NO_LEVEL, name, source, prompt, (prompt, *checklist) if checklist else (), rules, first_frame
-        )
+        return Instance(task, NO_LEVEL, name, source, prompt, own_rubric(prompt, checklist), rules, first_frame)
 
     def task_of(folder: StepFolder) -> str:
         """The top folder is usually named after the model, which a VLM must not be told."""

@@ -26,6 +26,8 @@ def find_videos(root: Path, run: RunFolder, listing: Listing, model: str | None)
     else:
         example = listing.chosen[0]
         raise ValueError(f"no file in {root} is named after an instance, as in {example.task}/{example.name}.mp4")
+    stated = _model(matches)  # two models in one folder are an error, whatever --model says
+    model = model or stated
     stills, by_entry = suffixes == IMAGE_SUFFIXES, _by_entry(matches)
     chosen = _posed_as_images(listing.chosen, by_entry) if stills and listing.name == VGI else listing.chosen
     present = {entry: by_entry[entry] for entry in chosen if entry in by_entry}
@@ -35,7 +37,6 @@ def find_videos(root: Path, run: RunFolder, listing: Listing, model: str | None)
     for entry, seeds in present.items():
         instance = entry.load()
         found |= {instance.sample(seed): Found(instance, {FINAL: path}) for seed, path in seeds.items()}
-    model = model or _model(matches)
     settings = OutsideSettings(
         model=model or root.name, holds="stills" if stills else "videos", at=[], suite=listing.name
     )
@@ -56,7 +57,6 @@ def expected_samples(entries: Iterable[Entry], seeds: dict[Entry, dict[int, Path
 
 def _by_entry(matches: dict[Path, Match]) -> dict[Entry, dict[int, Path]]:
     files: dict[Entry, dict[int, Path]] = defaultdict(dict)
-    _model(matches)
     for path, match in matches.items():
         if (other := files[match.entry].setdefault(match.seed, path)) != path:
             raise ValueError(

@@ -61,13 +61,18 @@ def custom_instance(
         name=name,
         source=source_of(pixel_bytes(read_image(first_frame)), prompt),
         prompt=prompt,
-        rubric=(prompt, *checklist) if checklist else (),
+        rubric=own_rubric(prompt, checklist),
         rules=rules,
         first_frame=ImageFile(first_frame),
         final_frame=ImageFile(final_frame) if final_frame else None,
         reference=partial(read_frames, video) if video else None,
         criteria=Criteria.model_validate(criteria),
     )
+
+
+def own_rubric(prompt: str, checklist: Checklist) -> tuple[str, ...]:
+    """A user's checklist has the prompt for its goal."""
+    return (prompt, *checklist) if checklist else ()
 
 
 def read_rules(path: Path) -> Rules:

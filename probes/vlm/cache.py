@@ -59,9 +59,9 @@ class CallCache:
             replies=[*self._replies(key), raw],
         )
         write_whole(self._path(key), call.to_bytes())
-        for part in question.parts:
-            if isinstance(part, Picture) and not (path := self._folder / _file(part)).exists():
-                write_whole(path, part.jpeg)
+        for picture in question.pictures:
+            if not (path := self._folder / _file(picture)).exists():
+                write_whole(path, picture.jpeg)
 
     def _replies(self, key: str) -> list[RawReply]:
         try:

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 from weakref import WeakValueDictionary
 
 from trajprobe.probes.vlm.cache import CallCache, usable
-from trajprobe.probes.vlm.pictures import Picture, contact_sheet
+from trajprobe.probes.vlm.pictures import contact_sheet
 from trajprobe.probes.vlm.questions import Question, R
 from trajprobe.probes.vlm.transport import Busy, CallError, Message, RawReply, Refused, Rejected, Transport
 
@@ -188,11 +188,10 @@ class Caller:
 
 
 def _content(question: Question[R], sheets: bool) -> list[str | bytes]:
-    pictures = [part for part in question.parts if isinstance(part, Picture)]
     content: list[str | bytes] = []
-    if sheets and pictures:
+    if sheets and question.pictures:
         content += ["All pictures are on this one sheet, in reading order, each under its caption.\n"]
-        content += [contact_sheet(pictures)]
+        content += [contact_sheet(question.pictures)]
     for part in question.parts:
         if isinstance(part, str):
             content.append(f"\n{part}\n")

@@ -32,7 +32,7 @@ class Tally:
     def __call__(self, question: Question[R], vote: int) -> Future[R]:
         key, future = self.cache.key(question, vote), Future[R]()
         if (reply := self.cache.find(key, question)) is None:
-            pictures = [part for part in question.parts if isinstance(part, Picture)]
+            pictures = question.pictures
             reply = question.reply.model_validate(self._stand_in(key, pictures, question.items))
             if key not in self._asked:
                 images = min(len(pictures), 1) if self.sheets else len(pictures)

@@ -10,12 +10,11 @@ import torch
 import transformers
 from PIL import Image
 
+from trajprobe.models.weights import is_small
 from trajprobe.probes.schema import describe
 from trajprobe.probes.verdicts import Backend
 from trajprobe.probes.vlm.pictures import IMAGE_SIDE
 from trajprobe.probes.vlm.transport import Message, RawReply, Rejected
-
-_SMALL_BYTES = 2 * 10**9  # on a CPU, weights below this run in float32, which is several times faster there
 
 
 class Local:
@@ -23,7 +22,7 @@ class Local:
 
     def __init__(self, backend: Backend, folder: Path) -> None:
         transformers.utils.logging.disable_progress_bar()
-        small = sum(file.stat().st_size for file in folder.glob("*.safetensors")) < _SMALL_BYTES
+        small = is_small(folder, "*.safetensors")  # then a CPU runs it in float32, which is faster there
         gpu = torch.cuda.is_available()
         self._backend, self._processor = backend, transformers.AutoProcessor.from_pretrained(folder)
         self._model = transformers.AutoModelForImageTextToText.from_pretrained(

@@ -66,7 +66,7 @@ class RaterChoice:
 
     def settings(self) -> VlmSettings:
         """For a model on the hub, this looks up its commit."""
-        names = {"repeats", "sheets", "state_fps", "measure", "even_fps", "windows"}
+        names = VlmSettings.model_fields.keys() - {"backend", "protocol"}
         return VlmSettings(backend=self._backend(), protocol=PROTOCOL, **{name: getattr(self, name) for name in names})
 
     def weights(self, backend: Backend) -> Path:

@@ -54,6 +54,10 @@ class Question(Generic[R]):
     items: int = 0
     system: str = _SYSTEM
 
+    @property
+    def pictures(self) -> list[Picture]:
+        return [part for part in self.parts if isinstance(part, Picture)]
+
     def parse(self, text: str) -> R:
         try:
             reply = self.reply.model_validate(find_json(text))

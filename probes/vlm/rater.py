@@ -1,6 +1,5 @@
 """Rate a run with a VLM, many samples at a time."""
 
-import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import closing, suppress
@@ -13,6 +12,7 @@ from textwrap import shorten
 import numpy as np
 from rich.console import Console
 
+from trajprobe.probes.media import DECODERS
 from trajprobe.probes.progress import progress
 from trajprobe.probes.records import OutsideSettings, Sample, Settings
 from trajprobe.probes.schema import describe
@@ -30,7 +30,6 @@ from trajprobe.probes.vlm.replies import SuccessReply
 from trajprobe.probes.vlm.transport import Message, RawReply, Refused, Transport
 
 _CALLS_PER_OPEN_SAMPLE = 100  # of a budget, so that it goes on finishing samples and not on starting them all
-_DECODERS = 8
 
 
 @dataclass(frozen=True)
@@ -76,7 +75,7 @@ class VlmRater:
     def rate(self) -> Ending:
         """Find every missing result. A run shows this rater's results from the first that it gives."""
         run, choice, name = self._run, self._choice, self.settings.name
-        known, decoders = run.ratings(), ThreadPoolExecutor(min(os.cpu_count() or 1, _DECODERS))
+        known, decoders = run.ratings(), ThreadPoolExecutor(DECODERS)
         proven = any(one.rater == name and not one.error for one in known.values())
         caller = self._caller(self._cache, proven=proven)
         worker = Worker(run.record().settings, self.settings, known, caller)
