@@ -17,6 +17,7 @@ MAX_FRAMES = 2000
 DECODERS = min(os.cpu_count() or 1, 8)  # threads that may decode files at once
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp")
 VIDEO_SUFFIXES = (".mp4", ".mov", ".webm", ".mkv")
+_SMALL = 240  # frames of fewer rows take less time to code than threads take to start
 _BT601 = 6  # FFmpeg's AVCOL_SPC_SMPTE170M
 
 
@@ -61,7 +62,7 @@ class Frame:
     def rgb(self, longest: int | None = None) -> np.ndarray:
         scale, convert = self._converters
         if longest is None:
-            frame = convert.reformat(self._frame, *self._size, "rgb24")
+            frame = convert.reformat(self._frame, *self._size, "rgb24", threads=_threads(self._size[1]))
         else:  # shrinking first and converting after takes a third of the time of doing both at once
             form = self._frame.format.name if self._frame.format.name.startswith("yuv") else "rgb24"
             frame = scale.reformat(
@@ -92,6 +93,7 @@ def _decode(container: av.container.InputContainer) -> Iterator[Frame]:
     stream.codec_context.options = {"err_detect": "explode"}
     size = stream.codec_context.width, stream.codec_context.height
     _check_pixels(*size)
+    stream.codec_context.thread_count = _threads(size[1])
     converters = VideoReformatter(), VideoReformatter()
     packets, end, shown, start = 0, 0.0, 0, 0.0
     for packet in container.demux():
@@ -119,7 +121,7 @@ def write_video(path: Path, frames: Iterable[np.ndarray], fps: float) -> None:
     first = next(frames := iter(frames))
     with path.open("wb") as file, av.open(file, "w", format="mp4") as container:
         # A fixed thread count makes the bytes the same on every machine with this encoder.
-        options = {"crf": "12", "preset": "veryfast", "threads": "1" if len(first) < 240 else "4"}
+        options = {"crf": "12", "preset": "veryfast", "threads": str(_threads(len(first), 4))}
         stream = container.add_stream("libx264", rate=round(fps), options=options)
         codec = stream.codec_context
         codec.height, codec.width = first.shape[:2]
@@ -127,6 +129,11 @@ def write_video(path: Path, frames: Iterable[np.ndarray], fps: float) -> None:
         for frame in itertools.chain([first], frames):
             container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))
         container.mux(stream.encode())
+
+
+def _threads(height: int, most: int = 0) -> int:
+    """The thread count for frames of this height. To FFmpeg, 0 means one for each core."""
+    return 1 if height < _SMALL else most
 
 
 def _check_pixels(width: int, height: int) -> None:
