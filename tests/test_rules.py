@@ -11,7 +11,8 @@ from planted import KINDS, Case, Damage
 from trajprobe.probes.labels import label_pair
 from trajprobe.probes.media import read_frames, read_image, write_video
 from trajprobe.probes.records import MazeRules, PickRules
-from trajprobe.probes.rules import read_clip
+from trajprobe.probes.rules import read_clip, reader_for
+from trajprobe.probes.rules.regions import median, walk
 from trajprobe.probes.tasks.canvas import stroke
 
 SOFT = Damage(blur=0.1, drift=0.8, grain=3, crf=28, pace=0.7)
@@ -231,3 +232,36 @@ def test_read_takes_a_pick_clip(cli, tmp_path):
     x, y = case.rules.target
     assert json.loads(cli(f"read clip.mp4 --task pick_unique --target {x},{y} --json").out)["state"] == "right"
     assert "on no object" in cli("read clip.mp4 --task pick_unique --target 0,0").err
+
+
+@pytest.mark.parametrize("form", ["agent", "line", "pick"])
+def test_a_reader_keeps_nothing_of_the_clips_it_has_read(form, tmp_path):
+    case = Case(5, form, "redraw" if form != "line" else "gap")
+    reader = reader_for(case.first_frame, case.rules)
+    for damage in (SOFT, Damage(), SOFT):
+        alone = read(case, tmp_path / "clip.mp4", damage)
+        assert reader.read(lambda: read_frames(tmp_path / "clip.mp4"))[0] == alone
+
+
+@pytest.mark.parametrize("start", [5, 6])
+@pytest.mark.parametrize(("frames", "spells"), [(1, 0), (2, 1), (3, 1)])
+def test_a_change_of_scene_counts_once_it_lasts_two_frames(start, frames, spells):
+    case = Case(5, "agent", "none")
+    clip = [case.frame(progress) for progress in np.linspace(0, 1, 33)]
+    place = case.scene.centres(case.rival[-1:])[0].astype(int).tolist()
+    for t in range(start, start + frames):
+        clip[t] = cv2.circle(clip[t].copy(), place, case.scene.tile // 2, (30, 60, 230), -1)
+    assert read_clip(lambda: iter(clip), case.rules)[0].violations["scene_changed"] == spells
+
+
+@pytest.mark.parametrize("shape", [(1,), (2,), (47,), (3, 4096)])
+def test_the_median_is_numpys(shape):
+    values = np.random.default_rng(0).random(shape, np.float32)
+    assert np.array_equal(median(values), np.median(values, axis=-1))
+
+
+def test_a_walk_goes_round_walls_and_not_across_corners():
+    allowed = np.array([[1, 0, 1, 0], [1, 1, 1, 0], [0, 0, 0, 1]], bool)
+    sources = np.array([[1, 1, 0, 0], [0, 0, 0, 0], [0, 0, 0, 0]], bool)
+    never = np.inf
+    assert walk(allowed, sources).tolist() == [[0, never, 4, never], [1, 2, 3, never], [never] * 4]

@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from trajprobe.probes.rules.regions import blur, length
+from trajprobe.probes.rules.regions import blur, length, planes
 
 MOST_SHIFT = 0.03  # of the longer side, at any corner
 _LEAST_SHIFT = 0.4  # in working pixels
@@ -11,16 +11,15 @@ _KEY_FRAMES = 6
 _STILL = np.eye(2, 3, dtype=np.float32)
 
 
-def steadied(frames: list[np.ndarray], scene: np.ndarray) -> list[np.ndarray]:
-    """The frames as a still camera would have seen them."""
-    template = _grey(scene)
-    last = _movement(template, _grey(frames[-1]), _STILL)
+def steadied(frames: list[np.ndarray], template: np.ndarray) -> list[np.ndarray]:
+    """The frames as a still camera would have seen them. The template is the scene in `grey`."""
+    last = _movement(template, grey(frames[-1]), _STILL)
     if last is None:
         return frames
     times, warps = np.unique(np.linspace(0, len(frames) - 1, _KEY_FRAMES).round().astype(int)), []
     for t in times:
         guess = (_STILL + (last - _STILL) * (t + 1) / len(frames)).astype(np.float32)
-        found = _movement(template, _grey(frames[t]), guess)
+        found = _movement(template, grey(frames[t]), guess)
         warps.append(_STILL if found is None else found)
     entries = [np.interp(range(len(frames)), times, entry) for entry in np.reshape(warps, (-1, 6)).T]
     return [_undo(frame, warp.reshape(2, 3)) for frame, warp in zip(frames, np.transpose(entries), strict=True)]
@@ -48,5 +47,5 @@ def _undo(image: np.ndarray, warp: np.ndarray) -> np.ndarray:
     return cv2.warpAffine(image, warp, image.shape[1::-1], flags=flags, borderMode=cv2.BORDER_REPLICATE)
 
 
-def _grey(image: np.ndarray) -> np.ndarray:
-    return blur(image.mean(2, dtype=np.float32), 1.2)
+def grey(image: np.ndarray) -> np.ndarray:
+    return blur(planes(image).mean(0, dtype=np.float32), 1.2)

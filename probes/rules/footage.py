@@ -12,8 +12,8 @@ import cv2
 import numpy as np
 
 from trajprobe.models.fit import Box, crop
-from trajprobe.probes.rules.camera import steadied
-from trajprobe.probes.rules.regions import blur, length
+from trajprobe.probes.rules.camera import grey, steadied
+from trajprobe.probes.rules.regions import blur, length, median
 
 Clip = Callable[[], Iterator[np.ndarray]]  # gives the frames afresh at each call
 
@@ -60,36 +60,86 @@ def shows_scene(frame: np.ndarray) -> bool:
     return bool(contrast > 30 and np.quantile(local, 0.3) < 0.12 * contrast)
 
 
+class Reference:
+    """The first frame, made ready for any number of clips to be fitted to it."""
+
+    def __init__(self, first_frame: np.ndarray, window: Window) -> None:
+        self.shape, self.window = first_frame.shape, window
+        scene = window.shrink(first_frame).astype(np.float32)
+        self.template = grey(scene)
+        self.own_blur = max(_edge_blur(scene), SHARPEST)
+        self._where = np.random.default_rng(0).permutation(scene.shape[0] * scene.shape[1])[:_PROBES]
+        scenes = np.stack([self._probe(blur(scene, sigma)) for sigma in BLURS])
+        self._origin = scenes[0].mean(0)  # centring keeps float32 sums exact enough
+        self._x = np.ascontiguousarray((scenes - self._origin).T)  # (channel, pixel, blur)
+        self._x_squared, self._x_by_blur = self._x**2, np.ascontiguousarray(self._x.transpose(0, 2, 1))
+
+    def fit(self, frames: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """Fit each frame to the best of the blurs: its index, gain, offset and success."""
+        rows, origin, x = np.arange(len(frames)), self._origin, self._x
+        seen = np.stack([self._probe(frame) for frame in frames])
+        y = seen.transpose(2, 0, 1).astype(np.float32, order="C")  # (channel, frame, pixel)
+        y -= origin[:, None, None]
+        y_squared, work = y**2, np.empty_like(y)
+        kept = np.ones(y.shape[1:], bool)
+        for _ in range(6):
+            share = kept.astype(np.float32)
+            share /= share.sum(1, keepdims=True)
+            weighted = np.multiply(share, y, out=work)
+            mean_x, mean_y = share @ x, weighted.sum(2, keepdims=True)  # (channel, frame, blur or 1)
+            covariance = weighted @ x - mean_x * mean_y
+            var_x = share @ self._x_squared - mean_x**2
+            var_y = np.multiply(share, y_squared, out=work).sum(2, keepdims=True) - mean_y**2
+            correlation = covariance.sum(0) / (np.sqrt(np.maximum(var_x * var_y, 0)).sum(0) + 1e-3)
+            choice = correlation.argmax(1)
+            covariance, var_x, mean_x = (values[:, rows, choice] for values in (covariance, var_x, mean_x))
+            # A channel in which the scene hardly varies borrows the gain of the others.
+            common, pull = covariance.sum(0) / (var_x.sum(0) + 1e-3), 0.05 * var_x.sum(0) + 1e-3
+            gain = (covariance + pull * common) / (var_x + pull)
+            offset = mean_y[..., 0] - gain * mean_x
+            error = self._x_by_blur.take(choice, axis=1, out=work, mode="clip")  # the default mode buffers `out`
+            error *= -gain[..., None]
+            error += y
+            error -= offset[..., None]
+            # Agents, lines and marks stand out by colour; leave them out of the next round.
+            error -= error.sum(0) / 3
+            tint = length(np.moveaxis(error, 0, -1)) / np.maximum(common, LEAST_GAIN)[:, None]
+            noise = median(tint)
+            previous, kept = kept, tint <= np.maximum(2 * noise, 20)[:, None]
+            if max(map(np.count_nonzero, kept != previous)) / kept.shape[1] < 0.005:
+                break
+        matched = (correlation.max(1) >= LEAST_MATCH) & (gain.min(0) >= LEAST_GAIN) & (noise <= MOST_NOISE)
+        return choice, gain.T, offset.T + origin * (1 - gain.T), matched
+
+    def _probe(self, image: np.ndarray) -> np.ndarray:
+        return image.reshape(-1, 3).take(self._where, axis=0)
+
+
 class Footage:
     """`matched[t]` says whether frame t can be recognised as the first frame's scene."""
 
-    def __init__(self, clip: Clip, first_frame: np.ndarray, window: Window) -> None:
+    def __init__(self, clip: Clip, reference: Reference) -> None:
         self._frames = []
         for frame in clip():
-            if frame.shape != first_frame.shape:
-                frame = cv2.resize(frame, first_frame.shape[1::-1], interpolation=cv2.INTER_AREA)
-            self._frames.append(window.shrink(frame))
+            if frame.shape != reference.shape:
+                frame = cv2.resize(frame, reference.shape[1::-1], interpolation=cv2.INTER_AREA)
+            self._frames.append(reference.window.shrink(frame))
             self.last_frame = frame
-        scene = window.shrink(first_frame).astype(np.float32)
-        self._frames = steadied(self._frames, scene)
-        self._own_blur = max(_edge_blur(scene), SHARPEST)
-        where = np.random.default_rng(0).permutation(scene.shape[0] * scene.shape[1])[:_PROBES]
-        scenes = np.stack([blur(scene, sigma).reshape(-1, 3)[where] for sigma in BLURS])
-        seen = np.stack([frame.reshape(-1, 3)[where] for frame in self._frames]).astype(np.float32)
-        choice, self._gain, self._offset, self.matched = _fit(seen, scenes)
+        self._frames = steadied(self._frames, reference.template)
+        self._own_blur = reference.own_blur
+        choice, gain, offset, self.matched = reference.fit(self._frames)
         self.blur = np.array(BLURS)[choice]
         # A frame that shows another scene says nothing about drift or blur: keep the last that did.
         for t in np.flatnonzero(~self.matched):
-            last = (self.blur[t - 1], self._gain[t - 1], self._offset[t - 1]) if t else (0, 1, 0)
-            self.blur[t], self._gain[t], self._offset[t] = last
+            self.blur[t], gain[t], offset[t] = (self.blur[t - 1], gain[t - 1], offset[t - 1]) if t else (0, 1, 0)
+        self._corrections = np.dstack([np.eye(3, dtype=np.float32) / gain[..., None], -offset / gain])
 
     def __len__(self) -> int:
         return len(self._frames)
 
     def frame(self, t: int) -> np.ndarray:
         """Frame t in the first frame's colours, as float32."""
-        matrix = np.column_stack([np.diag(1 / self._gain[t]), -self._offset[t] / self._gain[t]])
-        return cv2.transform(self._frames[t].astype(np.float32), matrix)
+        return cv2.transform(self._frames[t].astype(np.float32), self._corrections[t])
 
     def spread(self, count: int) -> list[int]:
         """Up to this many evenly spaced frame numbers, ending with the last."""
@@ -131,32 +181,3 @@ def _edge_blur(scene: np.ndarray) -> float:
 
     # In a soft picture, grain and compression blocks are steeper than its edges.
     return sharp if (sharp := measured(0, 13)) < 0.9 else measured(1, 19)
-
-
-def _fit(seen: np.ndarray, scenes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Fit (frame, pixel, channel) to the best of (blur, pixel, channel): its index, gain, offset and success."""
-    rows = np.arange(len(seen))
-    origin = scenes[0].mean(0)  # centring keeps float32 sums exact enough
-    x, y = np.ascontiguousarray((scenes - origin).T), np.ascontiguousarray((seen - origin).transpose(2, 0, 1))
-    weight = np.ones(seen.shape[:2], np.float32)
-    for _ in range(6):
-        share = weight / weight.sum(1, keepdims=True)
-        mean_x, mean_y = share @ x, (share * y).sum(2, keepdims=True)  # (channel, frame, blur or 1)
-        var_x, var_y = share @ x**2 - mean_x**2, (share * y**2).sum(2, keepdims=True) - mean_y**2
-        covariance = (share * y) @ x - mean_x * mean_y
-        correlation = covariance.sum(0) / (np.sqrt(np.maximum(var_x * var_y, 0)).sum(0) + 1e-3)
-        choice = correlation.argmax(1)
-        covariance, var_x, mean_x = (values[:, rows, choice] for values in (covariance, var_x, mean_x))
-        # A channel in which the scene hardly varies borrows the gain of the others.
-        common, pull = covariance.sum(0) / (var_x.sum(0) + 1e-3), 0.05 * var_x.sum(0) + 1e-3
-        gain = (covariance + pull * common) / (var_x + pull)
-        offset = mean_y[..., 0] - gain * mean_x
-        error = y - gain[..., None] * x.transpose(0, 2, 1)[:, choice] - offset[..., None]
-        # Agents, lines and marks stand out by colour; leave them out of the next round.
-        tint = length(np.moveaxis(error - error.mean(0), 0, -1)) / np.maximum(common, LEAST_GAIN)[:, None]
-        noise = np.median(tint, axis=1)
-        previous, weight = weight, (tint <= np.maximum(2 * noise, 20)[:, None]).astype(np.float32)
-        if (weight != previous).mean(1).max() < 0.005:
-            break
-    matched = (correlation.max(1) >= LEAST_MATCH) & (gain.min(0) >= LEAST_GAIN) & (noise <= MOST_NOISE)
-    return choice, gain.T, offset.T + origin * (1 - gain.T), matched

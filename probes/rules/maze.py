@@ -4,13 +4,13 @@ import cv2
 import numpy as np
 
 from trajprobe.probes.records import MazeRules, Reading
-from trajprobe.probes.rules.footage import Clip, Footage
+from trajprobe.probes.rules.footage import Clip, Footage, Reference
 from trajprobe.probes.rules.maze_agent import follow_agent
 from trajprobe.probes.rules.maze_layout import Layout, find_layout
 from trajprobe.probes.rules.maze_line import follow_line, is_line
 from trajprobe.probes.rules.maze_marks import agents_outside, choose_start, find_marks
 from trajprobe.probes.rules.maze_route import Route
-from trajprobe.probes.rules.maze_sight import Sight
+from trajprobe.probes.rules.maze_sight import Palette, Sight
 from trajprobe.probes.rules.overlay import draw_evidence
 from trajprobe.probes.rules.regions import centre
 
@@ -24,15 +24,16 @@ class MazeReader:
         scale = min(LONGEST_SIDE / max(first_frame.shape), 1)
         self._image = cv2.resize(first_frame, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
         self._marks = find_marks(self._image, rules)
-        self._layouts: dict[int, Layout] = {}
+        self._by_start: dict[int, tuple[Layout, Reference, Palette]] = {}
 
     def read(self, clip: Clip) -> tuple[Reading, np.ndarray]:
         start = choose_start(self._marks, self._image, clip)
-        if start not in self._layouts:
-            self._layouts[start] = find_layout(self._image, self._marks, start)
-        layout = self._layouts[start]
-        footage = Footage(clip, self._image, layout.window)
-        sight = Sight(layout, footage)
+        if start not in self._by_start:
+            layout = find_layout(self._image, self._marks, start)
+            self._by_start[start] = layout, Reference(self._image, layout.window), Palette(layout)
+        layout, reference, palette = self._by_start[start]
+        footage = Footage(clip, reference)
+        sight = Sight(layout, palette, footage)
         route = (follow_line if is_line(sight) else follow_agent)(sight) if sight.legible else None
         if route is None or (route.dissolved and not route.ghosts):
             why = "the agent dissolves into haze" if route else "the maze cannot be made out"

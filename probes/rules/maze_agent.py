@@ -100,7 +100,7 @@ def _is_stroke(sight: Sight, piece: np.ndarray) -> bool:
 
 def _changes(sight: Sight, passed: np.ndarray) -> list[np.ndarray]:
     """In the last frame: an agent that has swollen, and strokes where it has never been."""
-    layout, last = sight.layout, sight.shapes(-1, SOLID)
+    layout, last = sight.layout, sight.solid[-1]
     track = np.zeros(last.shape, bool)
     track[tuple(np.rint(passed).astype(int).T[::-1])] = True
     found = [piece for piece in pieces(last & (distance_to(track) > layout.cell)) if extent(piece) > layout.cell]

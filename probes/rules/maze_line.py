@@ -58,7 +58,7 @@ def follow_line(sight: Sight) -> Route:
     if spurt > TELEPORT and extent(new) > 1.5 * layout.cell:
         route.jumps.append(centre(new))
         route.skipped, route.progress = spurt, route.progress * (1 - spurt)
-    earlier = union((sight.shapes(t, SOLID) for t in sight.footage.spread(12)), drawn)
+    earlier = sight.solid[sight.footage.spread(12)].any(0)
     erased = pieces(earlier & ~grow(drawn | layout.start | layout.goal, BRANCH * layout.cell), layout.cell / 3)
     route.vanishings = [centre(piece) for piece in erased[:1]]
     return route

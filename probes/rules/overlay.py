@@ -1,11 +1,13 @@
 """The evidence overlay: what the rule rater saw, drawn on the clip's last frame."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 import cv2
 import numpy as np
 
 from trajprobe.probes.rules.footage import Window
+
+Places = Sequence[np.ndarray] | np.ndarray
 
 SIDE = 448
 ANSWER, FAULT, CANDIDATE, EDGE = (86, 180, 233), (240, 228, 66), (204, 121, 167), (20, 20, 20)
@@ -14,17 +16,17 @@ ANSWER, FAULT, CANDIDATE, EDGE = (86, 180, 233), (240, 228, 66), (204, 121, 167)
 def draw_evidence(
     frame: np.ndarray,
     window: Window,
-    answer: Iterable[np.ndarray] = (),
-    faults: Iterable[np.ndarray] = (),
-    candidates: Iterable[np.ndarray] = (),
+    answer: Places = (),
+    faults: Places = (),
+    candidates: Places = (),
     goal: np.ndarray | None = None,
 ) -> np.ndarray:
     """Blue dots for the answer, yellow crosses for faults, pink dots for faint candidates, a diamond on the goal."""
     scale = SIDE / max(frame.shape)
     image = cv2.resize(frame, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR)
 
-    def spots(places: Iterable[np.ndarray]) -> list[list[int]]:
-        return ((window.to_picture(np.reshape(list(places), (-1, 2))) + 0.5) * scale).astype(int).tolist()
+    def spots(places: Places) -> list[list[int]]:
+        return ((window.to_picture(np.reshape(places, (-1, 2))) + 0.5) * scale).astype(int).tolist()
 
     for places, colour, radius in ((answer, ANSWER, 2), (candidates, CANDIDATE, 5)):
         for spot in spots(places):

@@ -2,15 +2,16 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
 from trajprobe.probes.records import PickRules, Reading, State
-from trajprobe.probes.rules.footage import Clip, Footage, Window
+from trajprobe.probes.rules.footage import Clip, Footage, Reference, Window
 from trajprobe.probes.rules.overlay import draw_evidence
 from trajprobe.probes.rules.pick_changes import Changes
-from trajprobe.probes.rules.pick_rings import OBJECT_CONTRAST, Ring, find_rings, find_table, find_things
-from trajprobe.probes.rules.regions import blur, centre, extent, grow, length, pieces, points, union
+from trajprobe.probes.rules.pick_rings import OBJECT_CONTRAST, Ring, RingFinder, find_table, find_things
+from trajprobe.probes.rules.regions import blur, centre, extent, grow, length, median, pieces, points, union
 
 WORKING_AREA = 300 * 170
 FAINT = 0.18  # of a solid ring's strength: the least that counts as a candidate
@@ -29,7 +30,6 @@ class Stroke:
 class PickReader:
     def __init__(self, first_frame: np.ndarray, rules: PickRules) -> None:
         height, width = first_frame.shape[:2]
-        self._image = first_frame
         self._window = Window.around((0, 0, width, height), (width * height / WORKING_AREA) ** 0.5)
         self._scene = self._window.shrink(first_frame).astype(np.float32)
         self._table = find_table(self._scene)
@@ -39,6 +39,10 @@ class PickReader:
         self._bodies = union((thing.body for thing in self._things), self._scene)
         self._radius = float(np.median([thing.radius for thing in self._things]))
         self._changes = Changes(self._scene, self._table, self._things)
+        self._rings = RingFinder(self._things, self._bodies)
+        self._reference = Reference(first_frame, self._window)
+        objects = self._scene - self._table
+        self._halo = cache(lambda sigma: 1.2 * grow(length(blur(objects, sigma)), 1))
         self._mark = max(float(length(np.array(rules.mark) - self._table.mean((0, 1)))), 100)
         target = np.array(rules.target) * (width, height) / self._window.factor - 0.5
         gaps = [length(points(thing.body) - target).min() for thing in self._things]
@@ -47,11 +51,14 @@ class PickReader:
             raise ValueError(f"the target {rules.target} is on no object; give fractions of the width and height")
 
     def read(self, clip: Clip) -> tuple[Reading, np.ndarray]:
-        footage = Footage(clip, self._image, self._window)
-        overlay = draw_evidence(footage.last_frame, self._window)
+        footage = Footage(clip, self._reference)
+
+        def unreadable(why: str) -> tuple[Reading, np.ndarray]:
+            return Reading(state="unreadable", evidence=[why]), draw_evidence(footage.last_frame, self._window)
+
         legible = [matched or self._shows_objects(footage.frame(t)) for t, matched in enumerate(footage.matched)]
         if not footage.is_legible(np.array(legible)):
-            return Reading(state="unreadable", evidence=["the scene cannot be made out"]), overlay
+            return unreadable("the scene cannot be made out")
         outcome = np.mean([footage.frame(t) for t in footage.ending()], axis=0)
         growth = self._changes.growth(outcome, footage.blur[-1])
         rings, rest, full = self._marks(footage, outcome, len(footage) - 1, growth)
@@ -63,18 +70,18 @@ class PickReader:
         solid = [strength >= SOLID * max(full, top) for strength in strengths]
         several = len(solid) > 1 and not all(solid)
         if solid == [False] and not any(ring.turn >= CLOSED for ring in rings):
-            return Reading(state="unreadable", evidence=["there are traces of a mark, too faint to read"]), overlay
+            return unreadable("there are traces of a mark, too faint to read")
 
         changed, drawn_on = self._changes.find(outcome, footage.blur[-1], growth)
         if drawn_on and not (rings or strokes):
-            return Reading(state="unreadable", evidence=["a mark lies on an object, not around one"]), overlay
+            return unreadable("a mark lies on an object, not around one")
 
         marked, passing = {ring.thing: ring for ring in rings}, Counter[int]()
         for t in footage.spread(8)[:-1]:
             frame = footage.frame(t)
             growth = self._changes.growth(frame, footage.blur[t])
             passing.update(self._changes.find(frame, footage.blur[t], growth)[0])
-            earlier, _, its_full = self._marks(footage, frame, t, growth)
+            earlier, _, its_full = self._marks(footage, frame, t, growth, wanted=SOLID)
             marked |= {
                 ring.thing: ring for ring in earlier if ring.turn >= CLOSED and ring.strength >= SOLID * its_full
             }
@@ -98,7 +105,7 @@ class PickReader:
         turn = next((ring.turn for ring in rings if ring.thing == self._target), 0)
         comp = 1.0 if turn >= CLOSED and len(rings) == 1 else 0.5 if turn and len(rings) <= 2 else 0.0
         state: State = "several" if several else "right" if comp == 1 and not any(faults.values()) else "wrong"
-        width = self._image.shape[1]
+        width = self._reference.shape[1]
         marks = {f"object{index + 1}": self._things[index].place for index in sorted(ring.thing for ring in rings)}
         for place in faults["stray_mark"]:
             marks["mark_at_{:.0f}_{:.0f}".format(*self._window.to_picture(place))] = place
@@ -117,20 +124,19 @@ class PickReader:
         )
 
     def _marks(
-        self, footage: Footage, frame: np.ndarray, t: int, growth: np.ndarray
+        self, footage: Footage, frame: np.ndarray, t: int, growth: np.ndarray, wanted: float = 0
     ) -> tuple[list[Ring], np.ndarray, float]:
         """A frame's rings, its other new ink, and the strength that a solid ring would have in it.
 
         Ink is whatever stands out from the table more than the objects' blurred edges do. Its hue is ignored,
-        since early steps get hues wrong.
+        since early steps get hues wrong. Rings under the wanted share of that strength may be left out.
         """
-        edges = grow(length(blur(self._scene - self._table, footage.blur[t])), 1)
         standing = length(frame - self._table)
-        hidden = self._bodies | grow(growth, 2 + 2 * footage.blur[t])
-        ink = np.where(hidden, 0, np.maximum(standing - 1.2 * edges, 0)) / self._mark
-        noise = float(np.median(standing[~self._bodies])) / self._mark
+        ink = np.maximum(standing - self._halo(footage.blur[t]), 0) / self._mark
+        ink[self._bodies | grow(growth, 2 + 2 * footage.blur[t])] = 0
+        noise = float(median(standing[~self._bodies])) / self._mark
         full = footage.line_peak(t, RING_WIDTH * self._radius)
-        rings, rest = find_rings(ink.astype(np.float32), self._bodies, self._things, max(FAINT * full / 2, 4 * noise))
+        rings, rest = self._rings.find(ink, max(FAINT * full / 2, 4 * noise), wanted * full)
         if rings:  # blur cannot explain the paleness of a broad ring
             full = max(full, footage.line_peak(t, footage.unblurred(t, rings[0].width)))
         return rings, rest, full

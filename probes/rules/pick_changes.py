@@ -5,7 +5,18 @@ from functools import lru_cache
 import numpy as np
 
 from trajprobe.probes.rules.pick_rings import Thing
-from trajprobe.probes.rules.regions import blur, depth, distance_to, extent, grow, joined_to, length, pieces, union
+from trajprobe.probes.rules.regions import (
+    blur,
+    depth,
+    distance_to,
+    erode,
+    extent,
+    grow,
+    joined_to,
+    length,
+    pieces,
+    union,
+)
 
 CHANGED = 0.2  # the share of an object that must differ
 GROWN = 0.05  # or that it must gain
@@ -27,18 +38,20 @@ class Changes:
             soft = blur(scene, sigma)
             contrast = length(soft - table)
             slack = np.array([0.4 * np.median(contrast[thing.body]) + 15 for thing in things])
-            return -grow(-soft, 1), grow(soft, 1), slack[self._nearest]
+            return erode(soft, 1), grow(soft, 1), slack[self._nearest]
 
         self._allowed = allowed
 
     def growth(self, frame: np.ndarray, sigma: float) -> np.ndarray:
         """Where an object's own colour has spread beyond its outline. That is no ring, though it surrounds it."""
-        return joined_to(length(frame - self._colour) < self._reach, self._bodies) & ~grow(self._bodies, 1 + sigma / 2)
+        own, beyond = length(frame - self._colour) < self._reach, ~grow(self._bodies, 1 + sigma / 2)
+        spilt = own & beyond
+        return spilt & joined_to(own, self._bodies) if spilt.any() else spilt
 
     def find(self, frame: np.ndarray, sigma: float, growth: np.ndarray) -> tuple[set[int], set[int]]:
         """The objects that have gone or changed in colour, shape or size; and those with a stroke drawn on them."""
         low, high, slack = self._allowed(sigma)
-        differs = self._bodies & (length(np.maximum(np.maximum(frame - high, low - frame), 0)) > slack)
+        differs = self._bodies & (length(frame - np.minimum(np.maximum(frame, low), high)) > slack)
         lost, gained = (
             np.bincount(self._nearest[mask], minlength=len(self._things)) / self._areas for mask in (differs, growth)
         )

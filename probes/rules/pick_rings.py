@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from trajprobe.probes.rules.regions import blur, centre, diameter, grow, length, pieces, points
+from trajprobe.probes.rules.regions import blur, centre, diameter, grow, length, median, pieces, points
 
 OBJECT_CONTRAST = 45
 RAYS = 48
@@ -14,6 +14,7 @@ _ANGLES = np.linspace(0, 2 * np.pi, RAYS, endpoint=False)
 _DIRECTIONS = np.stack([np.sin(_ANGLES), -np.cos(_ANGLES)], axis=1)
 _RADII = np.geomspace(0.7, 3.6, 42)  # in object radii
 _BAND = 15  # consecutive radii, a factor of 1.75, within which a ring may wander: it may be oval, square or off-centre
+_SPACING = np.gradient(_RADII)
 
 
 @dataclass(frozen=True)
@@ -53,43 +54,63 @@ def find_things(scene: np.ndarray, table: np.ndarray) -> list[Thing]:
     return sorted(things, key=lambda thing: tuple(thing.place))
 
 
-def find_rings(ink: np.ndarray, hidden: np.ndarray, things: list[Thing], least: float) -> tuple[list[Ring], np.ndarray]:
-    """Rings of at least this strength, clearest first, and the ink that they leave unexplained.
+class RingFinder:
+    """Looks along rays from each object. Arrays are (object, ray, radius or band)."""
 
-    Each ring is rubbed out once found, so that its neighbours are not credited with parts of it.
-    """
-    ink, rings, unmarked = ink.copy(), [], list(range(len(things)))
-    while ink.max() >= least:
-        found = [ring for index in unmarked if (ring := _ring(ink, hidden, things, index, least))]
-        if not found:
-            break
-        ring = max(found, key=lambda ring: ring.turn**2 * ring.strength)
-        rings.append(ring)
-        unmarked.remove(ring.thing)
-        path = np.zeros(ink.shape, bool)
-        path[tuple(np.rint(ring.places).astype(int).T[::-1])] = True
-        ink[grow(path, things[ring.thing].radius / 2)] = 0
-    return rings, ink
+    def __init__(self, things: list[Thing], bodies: np.ndarray) -> None:
+        self._things = things
+        rays = [thing.place + thing.radius * _RADII[:, None] * _DIRECTIONS[:, None] for thing in things]
+        self._rays = np.array(rays, np.float32)
+        # A ring cannot be seen where it passes over another object or leaves the picture.
+        blocked = [
+            cv2.remap((bodies & ~thing.body).view(np.uint8), own, None, cv2.INTER_NEAREST, borderValue=1)
+            for thing, own in zip(things, self._rays, strict=True)
+        ]
+        self._clear = np.lib.stride_tricks.sliding_window_view(blocked, _BAND, axis=2).mean(3) < 0.4
+
+    def find(self, ink: np.ndarray, least: float, wanted: float) -> tuple[list[Ring], np.ndarray]:
+        """Rings of at least this strength, clearest first, and the ink that they leave unexplained.
+
+        Each ring is rubbed out once found, so that its neighbours are not credited with parts of it. The search ends
+        once no ink is left that could make a ring of the wanted strength.
+        """
+        ink, rings, unmarked = ink.copy(), [], list(range(len(self._things)))
+        while unmarked and ink.max() >= max(least, wanted):
+            ring = self._clearest(ink, np.array(unmarked), least)
+            if ring is None:
+                break
+            rings.append(ring)
+            unmarked.remove(ring.thing)
+            path = np.zeros(ink.shape, bool)
+            path[tuple(np.rint(ring.places).astype(int).T[::-1])] = True
+            ink[grow(path, self._things[ring.thing].radius / 2)] = 0
+        return rings, ink
+
+    def _clearest(self, ink: np.ndarray, indices: np.ndarray, least: float) -> Ring | None:
+        """The clearest ring around any of these objects."""
+        rays, rows = self._rays[indices], np.arange(len(indices))
+        seen = cv2.remap(ink, rays.reshape(-1, len(_RADII), 2), None, cv2.INTER_LINEAR)
+        peaks = cv2.dilate(seen, np.ones((1, _BAND), np.uint8), anchor=(0, 0))
+        seen, peaks = seen.reshape(rays.shape[:3]), peaks.reshape(rays.shape[:3])[..., : 1 - _BAND]
+        level = _level(peaks)
+        lit = peaks >= np.maximum(level / 3, least)[:, None]
+        bands = np.argmax(lit.sum(1) * level, axis=1)
+        peaks, lit = peaks[rows, :, bands], lit[rows, :, bands]  # (object, ray)
+        turns = lit.sum(1) / np.maximum((lit | self._clear[indices, :, bands]).sum(1), RAYS / 2)
+        strengths = {row: float(median(peaks[row][lit[row]])) for row in rows[turns >= LEAST_ARC]}
+        if not strengths:
+            return None
+        row = max(strengths, key=lambda row: float(turns[row]) ** 2 * strengths[row])
+        index, on, band = int(indices[row]), lit[row], slice(bands[row], bands[row] + _BAND)
+        across = seen[row, on, band]
+        places = rays[row, on, band.start + across.argmax(1)].clip(0, np.array(ink.shape[::-1]) - 1)
+        width = self._things[index].radius * float(median((across >= peaks[row, on, None] / 2) @ _SPACING[band]))
+        return Ring(index, float(turns[row]), strengths[row], width, places)
 
 
-def _ring(ink: np.ndarray, hidden: np.ndarray, things: list[Thing], index: int, least: float) -> Ring | None:
-    thing = things[index]
-    rays = (thing.place + thing.radius * _RADII[:, None] * _DIRECTIONS[:, None]).astype(np.float32)
-    seen = cv2.remap(ink, rays, None, cv2.INTER_LINEAR)
-    if seen.max() < least:
-        return None
-    # A ring cannot be seen where it passes over another object or leaves the picture.
-    blocked = cv2.remap((hidden & ~thing.body).view(np.uint8), rays, None, cv2.INTER_NEAREST, borderValue=1)
-    bands, blocked = (np.lib.stride_tricks.sliding_window_view(values, _BAND, axis=1) for values in (seen, blocked))
-    peaks = bands.max(2)  # (ray, band)
-    level = np.quantile(peaks, 1 - LEAST_ARC / 2, axis=0)
-    lit = peaks >= np.maximum(level / 3, least)
-    open_rays = np.maximum((lit | (blocked.mean(2) < 0.4)).sum(0), RAYS / 2)
-    band = int(np.argmax(lit.sum(0) * level))
-    turn, on = lit[:, band].sum() / open_rays[band], lit[:, band]
-    if turn < LEAST_ARC:
-        return None
-    places = rays[np.arange(RAYS), band + bands[:, band].argmax(1)][on]
-    spans = (seen[on] >= peaks[on, band, None] / 2)[:, band : band + _BAND] @ np.gradient(_RADII)[band : band + _BAND]
-    strength, width = float(np.median(peaks[on, band])), thing.radius * float(np.median(spans))
-    return Ring(index, float(turn), strength, width, places.clip(0, np.array(ink.shape[::-1]) - 1))
+def _level(peaks: np.ndarray) -> np.ndarray:
+    """The quantile over rays that the middle of the shortest arc would have. `np.quantile` is slow on short rows."""
+    below, past = divmod((RAYS - 1) * (1 - LEAST_ARC / 2), 1)
+    ranked = np.sort(peaks, axis=1)
+    low, high = ranked[:, int(below)], ranked[:, int(below) + 1]
+    return high - (high - low) * (1 - past)

@@ -20,13 +20,33 @@ def grow(values: np.ndarray, radius: float) -> np.ndarray:
     return cv2.dilate(values, _disc(round(radius)))
 
 
+def erode(values: np.ndarray, radius: float) -> np.ndarray:
+    """The minimum within a radius."""
+    return cv2.erode(values, _disc(round(radius)))
+
+
 def blur(values: np.ndarray, sigma: float) -> np.ndarray:
     return cv2.GaussianBlur(values, (0, 0), sigma) if sigma else values
 
 
 def length(vectors: np.ndarray) -> np.ndarray:
     """Euclidean length along the last axis."""
+    if vectors.shape[2:] == (3,):  # einsum is slow over the three channels of a picture
+        squares = np.square(vectors)
+        return np.sqrt(squares[..., 0] + squares[..., 1] + squares[..., 2])
     return np.sqrt(np.einsum("...i,...i->...", vectors, vectors))
+
+
+def median(values: np.ndarray) -> np.ndarray:
+    """Along the last axis. Several times faster than `np.median`, which also looks for NaN."""
+    count = values.shape[-1]
+    parted = np.partition(values, count // 2)
+    return (parted[..., : (count + 1) // 2].max(-1) + parted[..., count // 2]) / 2
+
+
+def planes(image: np.ndarray) -> np.ndarray:
+    """A picture as (channel, y, x), on which arithmetic is several times faster."""
+    return np.array(cv2.split(image))
 
 
 def labelled(mask: np.ndarray) -> np.ndarray:
@@ -36,17 +56,22 @@ def labelled(mask: np.ndarray) -> np.ndarray:
 
 def pieces(mask: np.ndarray, least: float = 1) -> list[np.ndarray]:
     """The connected parts with at least this area, largest first, and at most 64."""
-    _, labels, stats, _ = cv2.connectedComponentsWithStats(mask.view(np.uint8), connectivity=8)
-    areas = stats[1:, cv2.CC_STAT_AREA]
+    if np.count_nonzero(mask) < least:
+        return []
+    _, labels = cv2.connectedComponents(mask.view(np.uint8), connectivity=8)
+    areas = np.bincount(labels[mask])[1:]
     return [labels == index + 1 for index in np.argsort(-areas, kind="stable")[:64] if areas[index] >= least]
 
 
 def joined_to(mask: np.ndarray, anchor: np.ndarray) -> np.ndarray:
     """The parts of a mask that overlap the anchor."""
+    overlap = mask & anchor
+    if not overlap.any():
+        return overlap
     parts = labelled(mask)
     kept = np.zeros(parts.max() + 1, bool)
-    kept[parts[mask & anchor]] = True
-    return kept[parts]
+    kept[parts[overlap]] = True
+    return kept.take(parts)
 
 
 def union(masks: Iterable[np.ndarray], like: np.ndarray) -> np.ndarray:
@@ -87,7 +112,11 @@ def distance_to(mask: np.ndarray) -> np.ndarray:
 
 def depth(mask: np.ndarray) -> np.ndarray:
     """Each pixel's distance to the nearest pixel outside the mask or the picture."""
-    return distance_to(~np.pad(mask, 1))[1:-1, 1:-1]
+    return distance_to(~_framed(mask))[1:-1, 1:-1]
+
+
+def _framed(mask: np.ndarray) -> np.ndarray:
+    return cv2.copyMakeBorder(mask.view(np.uint8), 1, 1, 1, 1, cv2.BORDER_CONSTANT).view(bool)
 
 
 def spine(mask: np.ndarray, slack: float = 0) -> np.ndarray:
@@ -98,16 +127,21 @@ def spine(mask: np.ndarray, slack: float = 0) -> np.ndarray:
 
 def walk(allowed: np.ndarray, sources: np.ndarray) -> np.ndarray:
     """Steps up, down, left or right from the sources to each allowed pixel; infinite where there is no way."""
-    unvisited = np.pad(allowed & ~sources, 1)
+    unvisited = _framed(allowed & ~sources)
     steps = np.full(unvisited.shape, np.inf, np.float32)
     width = unvisited.shape[1]
-    moves = np.array([-1, 1, -width, width])[:, None]
-    front, count = np.flatnonzero(np.pad(allowed & sources, 1)), 0
-    while len(front):
-        steps.flat[front] = count
-        near = (front + moves).ravel()
-        front, count = np.unique(near[unvisited.flat[near]]), count + 1
-        unvisited.flat[front] = False
+    # A corridor's front is a few pixels wide, too few to repay an array operation.
+    is_new, step_at = bytearray(unvisited.tobytes()), steps.ravel().data
+    front, count = np.flatnonzero(_framed(allowed & sources)).tolist(), 0
+    while front:
+        ahead = []
+        for pixel in front:
+            step_at[pixel] = count
+            for near in (pixel - 1, pixel + 1, pixel - width, pixel + width):
+                if is_new[near]:
+                    is_new[near] = False
+                    ahead.append(near)
+        front, count = ahead, count + 1
     return steps[1:-1, 1:-1]
 
 
