@@ -1,0 +1,1 @@
+"""Faster ways to the same predictions: the same weights and the same sums, up to rounding."""
