@@ -91,7 +91,7 @@ def _hunyuan(real):
         "target_size": 32,
     }
     vae = {"latent_channels": 4, "block_out_channels": (8, 8, 8, 8, 8), "layers_per_block": 1}
-    transformer = HunyuanVideo15Transformer3DModel(num_layers=1, num_refiner_layers=1, **({} if real else dit))
+    transformer = HunyuanVideo15Transformer3DModel(num_layers=2, num_refiner_layers=1, **({} if real else dit))
     qwen = Qwen2_5_VLTextConfig(
         vocab_size=384,
         hidden_size=transformer.config.text_embed_dim,

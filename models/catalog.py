@@ -41,6 +41,7 @@ class Model:
     text_tokens: int
     experts: int = 1
     first_frame_in_latents: bool = False
+    batch: int = 1  # samples denoised at once
     decode_batch: int = 1  # snapshots decoded at once
     # For planning memory: billions of parameters, and estimated working bytes per pixel of every frame.
     expert_billions: float = 0
@@ -104,6 +105,7 @@ MODELS = {
             guidance=1,
             negative_prompt="",
             text_tokens=8,
+            batch=4,
             decode_batch=8,
         ),
         Model(

@@ -14,6 +14,7 @@ from PIL import Image
 
 from trajprobe.models.adapter import Adapter
 from trajprobe.models.catalog import Sampling
+from trajprobe.models.fast.support import Compiler
 
 _TEXT_ARGUMENTS = ("prompt_embeds", "prompt_embeds_mask", "prompt_embeds_2", "prompt_embeds_mask_2")
 
@@ -21,6 +22,7 @@ _TEXT_ARGUMENTS = ("prompt_embeds", "prompt_embeds_mask", "prompt_embeds_2", "pr
 class Hunyuan(Adapter):
     pipelines = (HunyuanVideo15ImageToVideoPipeline, HunyuanVideo15Pipeline)
     text_encoders = ("text_encoder", "text_encoder_2")
+    fast_transformer = "no padding or mask"
 
     def denormalise(self, latents: torch.Tensor) -> torch.Tensor:
         return latents / self.pipe.vae.config.scaling_factor
@@ -35,7 +37,7 @@ class Hunyuan(Adapter):
             dtype=getattr(torch, sampling.dtype),
             use_safetensors=True,
         )
-        pipe.vae.enable_tiling()  # as the makers do; untiled, a 720p clip needs over 50 GB
+        pipe.vae.enable_tiling()  # as the makers do, for the encoder and for the stock decoder's 50 GB at 720p
         pipe.guider = pipe.guider.new(guidance_scale=sampling.guidance)
         # The pipeline would crop the image to a bucket. Ours is already fitted, so it keeps its size.
         pipe.video_processor.calculate_default_height_width = lambda height, width, target_size: (height, width)
@@ -46,8 +48,16 @@ class Hunyuan(Adapter):
         self.pipe.tokenizer_max_length = tokens
         return dict(zip(_TEXT_ARGUMENTS, self.pipe.encode_prompt(text, device=device), strict=True))
 
-    def call_options(self, image: Image.Image, sampling: Sampling) -> dict[str, Any]:
-        return {}
+    def accelerate(self, compiler: Compiler) -> None:
+        from trajprobe.models.fast import hunyuan_blocks
+
+        hunyuan_blocks.install(self.pipe.transformer, compiler)
+
+    def call_options(
+        self, images: list[Image.Image], noise: list[torch.Generator], sampling: Sampling
+    ) -> dict[str, Any]:
+        (image,), (generator,) = images, noise
+        return {"image": image, "generator": generator}
 
 
 def _step_in_float32(pipe: Any) -> None:

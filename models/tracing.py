@@ -10,7 +10,7 @@ import torch
 
 from trajprobe.hooks.steps import StepChoice, View, choose_steps
 from trajprobe.hooks.tap import Step, tap
-from trajprobe.models.adapter import Adapter
+from trajprobe.models.decoding import Decoder
 from trajprobe.models.families import adapter_for
 
 
@@ -31,8 +31,8 @@ class Trajectory:
     With more than one, say which by `sample=`.
     """
 
-    def __init__(self, adapter: Adapter) -> None:
-        self._adapter = adapter
+    def __init__(self, pipe: Any) -> None:
+        self._pipe = pipe
         self.samples: list[dict[int, Snapshot]] = []
 
     def __len__(self) -> int:
@@ -46,12 +46,14 @@ class Trajectory:
             raise ValueError(f"{len(self)} videos were traced; say which with sample=0 to sample={len(self) - 1}")
         return self.samples[sample or 0]
 
-    def video(self, step: int, sample: int | None = None) -> np.ndarray:
-        """Decode a snapshot to a uint8 array of (frames, height, width, 3)."""
+    def video(
+        self, step: int, sample: int | None = None, *, stock: bool = False, dtype: torch.dtype | None = None
+    ) -> np.ndarray:
+        """Decode a snapshot to a uint8 array of (frames, height, width, 3), as `decode` does."""
         snapshots = self.snapshots(sample)
         if step not in snapshots:
             raise ValueError(f"step {step} was not recorded; the recorded steps are {list(snapshots)}")
-        return self._adapter.decode(snapshots[step].latents)
+        return decode(self._pipe, snapshots[step].latents, stock=stock, dtype=dtype)
 
 
 @contextmanager
@@ -75,7 +77,7 @@ def trace(
     if at is not None and not isinstance(at, str):
         at = list(at)
     adapter = adapter_for(pipe)
-    trajectory = Trajectory(adapter)
+    trajectory = Trajectory(pipe)
     wanted: list[int] = []
 
     def record(step: Step) -> None:
@@ -95,6 +97,10 @@ def trace(
         yield trajectory
 
 
-def decode(pipe: Any, latents: torch.Tensor) -> np.ndarray:
-    """One video's latents, as the pipeline returns them for `output_type="latent"`, as uint8 frames."""
-    return adapter_for(pipe).decode(latents)
+def decode(pipe: Any, latents: torch.Tensor, *, stock: bool = False, dtype: torch.dtype | None = None) -> np.ndarray:
+    """One video's latents, as the pipeline returns them for `output_type="latent"`, as uint8 frames.
+
+    A streaming decoder reads the VAE's weights. It works in `dtype`: by default, half precision if the pipeline is
+    in half precision and the hardware has it. `stock=True` calls the VAE itself, for the pipeline's very pixels.
+    """
+    return Decoder(adapter_for(pipe), stock=stock, dtype=dtype).one(latents)

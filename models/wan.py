@@ -12,11 +12,13 @@ from PIL import Image
 from trajprobe.hooks.tap import watch
 from trajprobe.models.adapter import Adapter, Completion
 from trajprobe.models.catalog import Sampling
+from trajprobe.models.fast.support import Compiler
 
 
 class Wan(Adapter):
     pipelines = (WanImageToVideoPipeline, WanPipeline)
     text_encoders = ("text_encoder",)
+    fast_transformer = "lean modulation"
 
     def denormalise(self, latents: torch.Tensor) -> torch.Tensor:
         config = self.pipe.vae.config
@@ -68,5 +70,32 @@ class Wan(Adapter):
         )
         return {"prompt_embeds": embeds}
 
-    def call_options(self, image: Image.Image, sampling: Sampling) -> dict[str, Any]:
-        return {"width": image.width, "height": image.height, "guidance_scale": sampling.guidance}
+    def accelerate(self, compiler: Compiler) -> None:
+        from trajprobe.models.fast import wan_blocks
+
+        for expert in filter(None, (self.pipe.transformer, self.pipe.transformer_2)):
+            wan_blocks.install(expert, compiler)
+        _prepare_one_by_one(self.pipe)
+
+    def call_options(
+        self, images: list[Image.Image], noise: list[torch.Generator], sampling: Sampling
+    ) -> dict[str, Any]:
+        options = {"width": images[0].width, "height": images[0].height, "guidance_scale": sampling.guidance}
+        if len(images) == 1:
+            return options | {"image": images[0], "generator": noise[0]}
+        processor = self.pipe.video_processor
+        return options | {"image": processor.numpy_to_pt(processor.pil_to_numpy(images)), "generator": noise}
+
+
+def _prepare_one_by_one(pipe: Any) -> None:
+    """Give each video of a batch its own image. The pipeline would give every image to each."""
+    prepare = pipe.prepare_latents
+
+    def prepare_each(images: torch.Tensor, count: int, *others: Any) -> Any:
+        if count == 1:
+            return prepare(images, count, *others)
+        *shape, noise, _, _ = others
+        each = [prepare(image[None], 1, *shape, generator=own) for image, own in zip(images, noise, strict=True)]
+        return tuple(map(torch.cat, zip(*each, strict=True)))
+
+    pipe.prepare_latents = prepare_each

@@ -1,24 +1,27 @@
 """The two stages that need the model: capture a sample's snapshots, and decode them to clips."""
 
 import hashlib
-from collections.abc import Callable, Iterable
+import threading
+from collections.abc import Callable, Iterator
 from importlib.metadata import version
-from pathlib import Path
 
+import numpy as np
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
-from trajprobe.models.adapter import Generator
-from trajprobe.models.families import FAMILIES
-from trajprobe.models.resources import Placement
-from trajprobe.models.tracing import trace
+from trajprobe.models.fast.choice import OFF
+from trajprobe.models.generator import Generator, Shot
+from trajprobe.models.tracing import Snapshot, trace
 from trajprobe.probes.media import read_image, write_video
 from trajprobe.probes.plan import Plan
 from trajprobe.probes.records import ClipsRecord, Sample, SampleRecord, StepRecord
 from trajprobe.probes.store import RunFolder, file_digest, whole
 
 _LIBRARIES = ("probe-trajectory", "torch", "diffusers", "transformers", "av", "numpy")
+
+Snapshots = dict[int, Snapshot]
+Video = tuple[np.ndarray, str]  # the frames, and the decoder that made them
 
 
 def noise_seed(sample: Sample) -> int:
@@ -28,23 +31,33 @@ def noise_seed(sample: Sample) -> int:
 
 
 class Camera:
-    """A loaded model that fills one run folder."""
+    """A loaded model that fills one run folder. One thread may capture while another decodes and writes."""
 
-    def __init__(self, run: RunFolder, plan: Plan, weights: Path, placement: Placement, prompts: Iterable[str]) -> None:
-        self._run, self._plan = run, plan
-        sampling = plan.settings.sampling
-        adapter = FAMILIES[plan.model.family].load(weights, sampling, placement.device)
-        self.generator = Generator(adapter, plan.model, sampling, placement, prompts)
+    def __init__(self, run: RunFolder, plan: Plan, generator: Generator) -> None:
+        self._run, self._plan, self.generator = run, plan, generator
+        device, record = generator.placement.device, run.record()
         self._versions = {name: version(name) for name in _LIBRARIES}
-        self._device = "cpu" if placement.device == "cpu" else torch.cuda.get_device_name(placement.device)
-        self._described = bool(run.record().sigmas)
+        self._device = "cpu" if device == "cpu" else torch.cuda.get_device_name(device)
+        self._described, self._paths, self._noting = bool(record.sigmas), record.fast_paths, threading.Lock()
+        if not self._paths and run.has_samples():  # made in format 1 or 2, by stock Diffusers
+            self._note(dict.fromkeys([*generator.fast_paths, "decoder"], OFF))
 
-    def capture(self, sample: Sample, on_step: Callable[[int], None]) -> None:
-        run, settings, pipe = self._run, self._plan.settings, self.generator.adapter.pipe
-        first_frame = read_image(run.first_frame(sample))
-        with trace(pipe, settings.captured, settings.view, on_step) as trajectory:
-            self.generator.generate(first_frame, self._plan.samples[sample].prompt, noise_seed(sample))
-        snapshots = trajectory.snapshots()
+    def shot(self, sample: Sample) -> Shot:
+        return Shot(read_image(self._run.first_frame(sample)), self._plan.samples[sample].prompt, noise_seed(sample))
+
+    def denoise(self, shots: list[Shot], on_step: Callable[[int], None]) -> list[Snapshots]:
+        settings, generator = self._plan.settings, self.generator
+
+        def after(step: int) -> None:
+            on_step(step)
+            if step == settings.captured[-1]:
+                generator.interrupt()
+
+        with trace(generator.adapter.pipe, settings.captured, settings.view, after) as trajectory:
+            generator.generate(shots)
+        return trajectory.samples[: len(shots)]
+
+    def keep(self, sample: Sample, snapshots: Snapshots) -> None:
         for step, snapshot in snapshots.items():
             if not torch.isfinite(snapshot.latents).all():
                 raise ValueError(f"the latents of step {step} are not finite (NaN or infinity)")
@@ -53,28 +66,46 @@ class Camera:
             steps={step: StepRecord(sigma=one.sigma, expert=one.expert) for step, one in snapshots.items()},
             device=self._device,
             versions=self._versions,
+            fast_paths=self.generator.fast_paths,
         )
         if not self._described:
-            run.update(sigmas=pipe.scheduler.sigmas.tolist(), versions=self._versions)
+            with self._noting:
+                self._run.update(sigmas=self.generator.adapter.pipe.scheduler.sigmas.tolist(), versions=self._versions)
             self._described = True
-        with whole(run.sample(sample), folder=True) as partial:
+        self._note(self.generator.fast_paths)
+        with whole(self._run.sample(sample), folder=True) as partial:
             (partial / "sample.json").write_bytes(record.to_bytes())
             latents = {f"step_{step}": one.latents.contiguous() for step, one in snapshots.items()}
             save_file(latents, partial / "snapshots.safetensors")
 
-    def decode(self, sample: Sample) -> None:
-        model, steps = self._plan.model, self._plan.settings.captured
-        folder = self._run.sample(sample)
+    def videos(self, sample: Sample) -> Iterator[Video]:
+        """Decodes each when it is asked for."""
+        folder, decoder = self._run.sample(sample), self.generator.decoder
         try:
             latents = load_file(folder / "snapshots.safetensors")
         except (SafetensorError, FileNotFoundError) as error:
             raise ValueError(f"its snapshots are damaged ({error}); delete {folder} to capture it again") from error
-        batches = torch.cat([latents[f"step_{step}"] for step in steps]).split(model.decode_batch)
-        videos = (video for batch in batches for video in self.generator.adapter.decode_batch(batch))
+        steps = torch.cat([latents[f"step_{step}"] for step in self._plan.settings.captured])
+        for batch in steps.split(self._plan.model.decode_batch):
+            for video in decoder.batch(batch):
+                yield video, decoder.name
+
+    def write(self, sample: Sample, videos: Iterator[Video]) -> None:
         with whole(self._run.clips(sample), folder=True) as partial:
-            digests = {}
-            for step, video in zip(steps, videos, strict=True):
+            digests, decoders = {}, set()
+            for step, (video, decoder) in zip(self._plan.settings.captured, videos, strict=True):
                 path = partial / self._run.clip(sample, step).name
-                write_video(path, video, model.fps)
+                write_video(path, video, self._plan.model.fps)
                 digests[step] = file_digest(path)
-            (partial / "clips.json").write_bytes(ClipsRecord(clips=digests).to_bytes())
+                decoders.add(decoder)
+            if len(decoders) > 1:  # a pair's label must not come from a change of decoder
+                raise ValueError("the decoder changed between two of its steps")
+            self._note({"decoder": decoder})
+            (partial / "clips.json").write_bytes(ClipsRecord(clips=digests, decoder=decoder).to_bytes())
+
+    def _note(self, paths: dict[str, str]) -> None:
+        with self._noting:
+            known = self._paths
+            if new := {name: way for name, way in paths.items() if way not in known.get(name, [])}:
+                self._paths = known | {name: [*known.get(name, []), way] for name, way in new.items()}
+                self._run.update(fast_paths=self._paths)

@@ -32,6 +32,7 @@ def choose_settings(
     suite: str,
     *,
     steps: int,
+    stop_after: int | None,
     at: StepChoice,
     view: View,
     size: str | None,
@@ -43,6 +44,8 @@ def choose_settings(
     """The makers' settings wherever the user has not chosen."""
     if not 1 <= steps <= MAX_STEPS:
         raise ValueError(f"--steps must be from 1 to {MAX_STEPS}, not {steps}")
+    if stop_after is not None and not 1 <= stop_after <= steps:
+        raise ValueError(f"--stop-after must be from 1 to the {steps} steps, not {stop_after}")
     if guidance is not None and not 1 <= guidance < math.inf:
         raise ValueError(f"--guidance must be 1 (none) or more, not {guidance}")
     if shift is not None and not 0 < shift < math.inf:
@@ -56,11 +59,24 @@ def choose_settings(
         negative_prompt=model.negative_prompt,
         dtype=dtype or ("bfloat16" if tier.repo else "float32"),
     )
-    probed = choose_steps(at, steps)
+    stop_after = None if stop_after == steps else stop_after
+    try:
+        probed = choose_steps(at, stop_after or steps)
+    except ValueError as error:
+        raise ValueError(f"{error} (with --stop-after {stop_after})" if stop_after else error) from error
     if folder:
         weights.check_folder(folder, model, tier)
     identity = weights.fingerprint(folder) if folder else str(tier.repo)
-    return Settings(model=model.name, weights=identity, size=size, sampling=sampling, at=probed, view=view, suite=suite)
+    return Settings(
+        model=model.name,
+        weights=identity,
+        size=size,
+        sampling=sampling,
+        at=probed,
+        view=view,
+        suite=suite,
+        stop_after=stop_after,
+    )
 
 
 def make_plan(name: str, folder: Path | None, choice: SuiteChoice, seeds: list[int], **options: Any) -> Plan:

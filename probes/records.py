@@ -12,7 +12,7 @@ from trajprobe.models.fit import Box
 from trajprobe.probes.schema import Record, explain
 from trajprobe.probes.verdicts import Comparison, Judgement, VlmSettings, rubric_score
 
-FORMAT = 2
+FORMAT = 3
 FINAL = 0  # stands for the step of a final video that was made elsewhere
 
 Colour = tuple[int, int, int]
@@ -130,11 +130,12 @@ class Settings(Record):
     at: list[int]
     view: View
     suite: str
+    stop_after: int | None = None
 
     @property
     def captured(self) -> list[int]:
-        """The probed steps and the last, whose video is scored."""
-        return sorted({*self.at, self.final})
+        """The probed steps and, unless the denoising stops early, the last, whose video is scored."""
+        return self.at if self.stop_after else sorted({*self.at, self.final})
 
     @property
     def final(self) -> int:
@@ -173,6 +174,7 @@ class RunRecord(Record):
     """run.json. `samples` lists all that were asked for, finished or not.
 
     `rater` names the one whose results are shown, and `raters` describes every VLM that has rated the run.
+    `fast_paths` lists every way in which each has run, in the order of first use.
     """
 
     format: int = FORMAT
@@ -182,6 +184,7 @@ class RunRecord(Record):
     rater: str | None = None
     raters: dict[str, VlmSettings] = Field(default_factory=dict)
     versions: dict[str, str] = Field(default_factory=dict)
+    fast_paths: dict[str, list[str]] = Field(default_factory=dict)
     origin: Origin | None = None
     samples: list[Sample]
 
@@ -201,6 +204,7 @@ class SampleRecord(Record):
     steps: dict[int, StepRecord]
     device: str
     versions: dict[str, str]
+    fast_paths: dict[str, str] | None = None
 
 
 class ClipsRecord(Record):
@@ -208,6 +212,7 @@ class ClipsRecord(Record):
 
     clips: dict[int, str]
     names: dict[int, Name] = Field(default_factory=dict)
+    decoder: str | None = None
 
 
 class Failure(Record):

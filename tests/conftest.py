@@ -61,6 +61,25 @@ def tiny_weights(tmp_path_factory):
     return folder
 
 
+@pytest.fixture
+def generator(tiny_weights):
+    """Makes a tiny twin ready to sample the prompts "a maze" and "another, longer one"."""
+    from trajprobe.models.catalog import MODELS, Sampling
+    from trajprobe.models.families import FAMILIES
+    from trajprobe.models.fast.choice import Speed
+    from trajprobe.models.generator import Generator
+    from trajprobe.models.resources import Placement
+
+    def make(name, dtype="float32", device="cpu", offload="none", steps=4, say=pytest.fail, **speed):
+        model = MODELS[name]
+        sampling = Sampling(steps, 5, model.guidance, 5, model.negative_prompt, dtype)
+        adapter = FAMILIES[model.family].load(tiny_weights(name), sampling, device)
+        placement, prompts = Placement(device, offload, device, ""), ["a maze", "another, longer one"]
+        return Generator(adapter, model, sampling, placement, Speed(**speed), prompts, say)
+
+    return make
+
+
 @pytest.fixture(params=LARGE_MODELS)
 def large_model(request):
     return request.param

@@ -16,30 +16,17 @@ from PIL import Image
 
 import trajprobe
 from trajprobe.models import resources, weights
-from trajprobe.models.adapter import Generator
-from trajprobe.models.catalog import MODELS, WAN_NEGATIVE_PROMPT, Sampling
-from trajprobe.models.families import FAMILIES
+from trajprobe.models.catalog import MODELS, WAN_NEGATIVE_PROMPT
 from trajprobe.models.fit import Fit, crop
-from trajprobe.models.resources import Placement
+from trajprobe.models.generator import Shot
 
 FRAME = np.random.default_rng(0).integers(256, size=(32, 64, 3), dtype=np.uint8)
-
-
-@pytest.fixture
-def generator(tiny_weights):
-    def make(name, dtype="float32", device="cpu", offload="none", steps=4):
-        model = MODELS[name]
-        sampling = Sampling(steps, 5, model.guidance, 5, model.negative_prompt, dtype)
-        adapter = FAMILIES[model.family].load(tiny_weights(name), sampling, device)
-        return Generator(adapter, model, sampling, Placement(device, offload, device, ""), ["a maze"])
-
-    return make
 
 
 def test_the_adapter_gives_what_the_stock_pipeline_gives_under_the_makers_settings(
     generator, tiny_weights, large_model
 ):
-    ours = generator(large_model)
+    ours = generator(large_model, stock=True)
     stock = twins.CLASSES[large_model].from_pretrained(tiny_weights(large_model))
     if large_model == "hunyuanvideo-1.5":
         stock.scheduler.set_shift(5)
@@ -57,14 +44,14 @@ def test_the_adapter_gives_what_the_stock_pipeline_gives_under_the_makers_settin
         output_type="latent",
         **options,
     ).frames
-    assert torch.equal(ours.generate(FRAME, "a maze", 7), expected)
+    assert torch.equal(ours.generate([Shot(FRAME, "a maze", 7)]), expected)
     assert ours.adapter.pipe.text_encoder is None
 
 
 def test_wan_switches_expert_after_step_15_of_40(generator):
     ours = generator("wan2.2", "bfloat16", steps=40)
     with trajprobe.trace(ours.adapter.pipe, at=[15, 16, 20]) as trajectory:
-        ours.generate(FRAME, "a maze", 0)
+        ours.generate([Shot(FRAME, "a maze", 0)])
     assert [one.expert for one in trajectory.snapshots().values()] == ["high_noise", "low_noise", "low_noise"]
     assert trajectory.snapshots()[20].sigma == pytest.approx(0.847, abs=1e-3)
     assert (ours.adapter.pipe.transformer_2.dtype, ours.adapter.pipe.vae.dtype) == (torch.bfloat16, torch.float32)
@@ -75,7 +62,7 @@ def test_hunyuan_steps_in_float32_around_a_bfloat16_transformer(generator):
     pipe = ours.adapter.pipe
     pipe.transformer.time_embed.time_proj.register_forward_pre_hook(lambda _, inputs: times.append(inputs[0]))
     with trajprobe.trace(pipe, at="all", view="noisy") as trajectory:
-        ours.generate(FRAME, "a maze", 0)
+        ours.generate([Shot(FRAME, "a maze", 0)])
     assert pipe.transformer.dtype == torch.bfloat16
     assert torch.equal(torch.cat(times[::2]), pipe.scheduler.timesteps)
     for snapshot in trajectory.snapshots().values():
@@ -92,7 +79,7 @@ def test_offloading_changes_no_pixel(generator, large_model, device, offload):
         ours = generator(large_model, "bfloat16", device, way)
         for _ in range(2):  # the second sample starts from where a decode left the models
             with trajprobe.trace(ours.adapter.pipe) as trajectory:
-                latents = ours.generate(FRAME, "a maze", 0)
+                latents = ours.generate([Shot(FRAME, "a maze", 0)])
             videos.append(trajectory.video(4))
             assert np.array_equal(videos[-1], trajprobe.decode(ours.adapter.pipe, latents))
     assert all(np.array_equal(video, videos[0]) for video in videos)

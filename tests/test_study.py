@@ -14,7 +14,8 @@ import torch
 from safetensors.torch import load_file
 
 import trajprobe
-from trajprobe.models.adapter import Adapter, Generator
+from trajprobe.models.decoding import Decoder
+from trajprobe.models.generator import Generator
 from trajprobe.probes import study
 from trajprobe.probes.media import read_frames, read_image, write_image, write_video
 from trajprobe.probes.store import RunFolder, file_digest
@@ -65,7 +66,7 @@ def test_the_main_job_on_wan_mini(cli):
     for text in (done.out, (root / "report.html").read_text()):
         assert all(words in text for words in ("wrong→wrong′", "Comp.", "Rub.", "Strict", "nothing about Wan 2.2"))
     record = json.loads((root / "run.json").read_text())
-    assert (record["format"], len(record["sigmas"]), record["versions"]["torch"]) == (2, 41, torch.__version__)
+    assert (record["format"], len(record["sigmas"]), record["versions"]["torch"]) == (3, 41, torch.__version__)
     shown = json.loads(cli("table --json", root).out)
     assert shown["pairs"] == 144
     assert [row["counts"]["stable"] for row in shown["intervals"]] == list(table.stable)
@@ -117,24 +118,24 @@ def test_the_final_video_is_scored_even_if_not_probed(cli):
 
 
 def test_an_interrupted_run_resumes_to_the_same_files(cli, monkeypatch, forbid_loading):
-    cli("--steps 4 --limit 3 --out whole")
+    cli("--steps 4 --limit 7 --out whole")
     generate, made = Generator.generate, []
 
-    def interrupt_the_second(self, first_frame, prompt, seed):
-        made.append(seed)
-        if len(made) == 2:
+    def interrupt_the_second_batch(self, shots):
+        made.extend(shot.noise_seed for shot in shots)
+        if len(made) == 6:
             raise KeyboardInterrupt
-        return generate(self, first_frame, prompt, seed)
+        return generate(self, shots)
 
-    monkeypatch.setattr(Generator, "generate", interrupt_the_second)
-    assert cli(QUICK).code != 0
-    assert "1 of 2 samples are not made yet" in cli("table run").out
-    with next(Path("run/readings").iterdir()).open("a") as log:
+    monkeypatch.setattr(Generator, "generate", interrupt_the_second_batch)
+    assert cli("--steps 4 --limit 6 --out run").code != 0
+    assert "2 of 6 samples are not made yet" in cli("table run").out
+    with Path("run/readings/crashed.jsonl").open("a") as log:
         log.write('{"key": "cut off by a cra')
-    assert cli("--steps 4 --limit 3 --out run").code == 0
-    assert made.count(made[0]) == 1
+    assert cli("--steps 4 --limit 7 --out run").code == 0
+    assert [made.count(seed) for seed in made[:4]] == [1] * 4
     forbid_loading()
-    assert cli("--steps 4 --limit 3 --out run").code == 0
+    assert cli("--steps 4 --limit 7 --out run").code == 0
     for name in ("pairs.csv", "scores.csv", "table7.csv"):
         assert Path("run", name).read_bytes() == Path("whole", name).read_bytes()
     assert "steps was 4, now 5" in cli("--steps 5 --out run").err
@@ -146,7 +147,7 @@ def test_a_failed_decode_is_an_error_and_costs_no_denoising(cli, monkeypatch):
         raise torch.OutOfMemoryError("out of memory")
 
     with monkeypatch.context() as patch:
-        patch.setattr(Adapter, "decode_batch", run_out)
+        patch.setattr(Decoder, "batch", run_out)
         done = cli("--steps 4 --limit 5 --out run")
     assert done.code == 1 and "3 samples in a row" in done.err and "3 of 5 samples have errors" in done.out
     scores = pd.read_csv("run/scores.csv")
@@ -160,10 +161,11 @@ def test_a_failed_decode_is_an_error_and_costs_no_denoising(cli, monkeypatch):
 def test_nan_latents_are_an_error_and_the_rest_go_on(cli, monkeypatch):
     generate = Generator.generate
 
-    def poison_mazes(self, first_frame, prompt, seed):
-        if prompt.startswith("Maze"):
-            self.texts[prompt]["prompt_embeds"] *= torch.nan
-        return generate(self, first_frame, prompt, seed)
+    def poison_mazes(self, shots):
+        for shot in shots:
+            if shot.prompt.startswith("Maze"):
+                self.texts[shot.prompt]["prompt_embeds"] *= torch.nan
+        return generate(self, shots)
 
     monkeypatch.setattr(Generator, "generate", poison_mazes)
     done = cli(QUICK)
@@ -259,6 +261,11 @@ def test_names_stay_text_in_the_page_and_the_csv(cli, suite):
         ("--steps 10 --at 1,20", "step 20: there are only 10"),
         ("--at 0,1", "count from 1"),
         ("--at 1.5", "--at takes whole numbers"),
+        ("--stop-after 41", "--stop-after must be from 1 to the 40"),
+        ("--stop-after 4 --at 1,10", "only 4 steps (with --stop-after 4)"),
+        ("--attention sage", "unknown attention back end 'sage'"),
+        ("--attention cudnn --device cpu", "--attention cudnn does not run on cpu"),
+        ("--stock --attention xformers", "--stock turns every fast path off"),
         ("--steps 0", "--steps must be"),
         ("--model wan2.2 --size 830x480", "impossible size 830x480"),
         ("--model wan2.2 --size 16000x16000", "impossible size"),

@@ -45,10 +45,13 @@ def test_tracing_changes_nothing_and_ends_with_the_pipelines_video(load, large_m
     assert list(trajectory.snapshots()) == [1, 2, 3, 4, 6]
     assert torch.equal(trajectory.snapshots()[6].latents, latents)
     assert trajectory.video(6).dtype == np.uint8
-    assert np.array_equal(trajectory.video(6), video)
-    assert np.array_equal(trajprobe.decode(pipe, latents), video)
-    assert np.array_equal(trajprobe.decode(pipe, latents[0]), video)
-    assert not np.array_equal(trajectory.video(1), video)
+    assert np.array_equal(trajectory.video(6, stock=True), video)
+    assert np.array_equal(trajprobe.decode(pipe, latents, stock=True), video)
+    assert np.array_equal(trajprobe.decode(pipe, latents[0], stock=True), video)
+    assert not np.array_equal(trajectory.video(1, stock=True), video)
+    assert np.array_equal(trajectory.video(6), trajprobe.decode(pipe, latents))
+    off = trajectory.video(6).astype(float) - video
+    assert abs(off).max() <= 1 if dtype == torch.float32 else (off**2).mean() ** 0.5 < 2.55  # 40 dB
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
@@ -112,7 +115,7 @@ def test_text_to_video_is_traced_too(tiny_weights):
     pipe = WanPipeline.from_pretrained(tiny_weights("wan2.2-5b"))
     with trajprobe.trace(pipe) as trajectory:
         video = pipe("a maze", height=32, width=32, num_frames=5, num_inference_steps=3, output_type="pil").frames[0]
-    assert np.array_equal(trajectory.video(3), np.stack(video))
+    assert np.array_equal(trajectory.video(3, stock=True), np.stack(video))
 
 
 def test_an_exception_removes_the_hooks_and_keeps_what_was_recorded(load):

@@ -11,6 +11,7 @@ from typer import Argument, Option
 from trajprobe.arguments import step_choice, whole_numbers, words
 from trajprobe.hooks.steps import View
 from trajprobe.models.catalog import MODELS
+from trajprobe.models.fast.choice import ATTENTION, Speed
 from trajprobe.options import Group, rater_options, suite_options, with_groups
 
 if TYPE_CHECKING:
@@ -35,6 +36,7 @@ def study(
     context: typer.Context,
     model: Annotated[str, Option(help=", ".join(MODELS) + ".")] = "wan-mini",
     steps: Annotated[int, Option(help="Denoising steps.")] = 40,
+    stop_after: Annotated[int | None, Option(help="Denoise only this far. There are then no scores.")] = None,
     at: At = None,
     view: Annotated[View, Option(help="Decode the model's prediction, or the raw latent.")] = "x0",
     instances: Group,
@@ -52,6 +54,9 @@ def study(
     dtype: Annotated[Literal["bfloat16", "float32"] | None, Option(help="Default: bfloat16; wan-mini float32.")] = None,
     device: Annotated[str | None, Option(help="cpu, cuda or cuda:N. Default: CUDA when present.")] = None,
     offload: Annotated[Literal["none", "model", "group"] | None, Option(help="Default: by free memory.")] = None,
+    attention: Annotated[str, Option(help=f"auto, {', '.join(ATTENTION)}. auto is the fastest correct one.")] = "auto",
+    compile: Annotated[bool | None, Option(help="torch.compile. Default: for a large model on a GPU.")] = None,
+    stock: Annotated[bool, Option("--stock", help="Turn every fast path off.")] = False,
     rating: Group,
     dry_run: DryRun = False,
 ) -> None:
@@ -65,12 +70,14 @@ def study(
         return
     from trajprobe.probes.plan import make_plan
 
+    speed = Speed.asked(stock=stock, attention=attention, compile=compile)
     plan = make_plan(
         model,
         weights,
         _suite(instances, image=image, prompt=prompt, reference=reference, look=look),
         whole_numbers("--seeds", seeds),
         steps=steps,
+        stop_after=stop_after,
         at=step_choice(at),
         view=view,
         size=size,
@@ -79,7 +86,7 @@ def study(
         shift=shift,
         dtype=dtype,
     )
-    _flow(out or Path("runs", plan.model.name), rating, dry_run).study(plan, device, offload)
+    _flow(out or Path("runs", plan.model.name), rating, dry_run).study(plan, device, offload, speed)
 
 
 @app.command()

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from trajprobe.models.fast.choice import Speed
 from trajprobe.output import finish
 from trajprobe.probes.outside.intake import Intake
 from trajprobe.probes.plan import Plan
@@ -34,9 +35,9 @@ class Flow:
             )
         self._vlm = None if choice.by_rules else VlmRater(run, choice, self._console)
 
-    def study(self, plan: Plan, device: str | None, offload: "Offload | None") -> None:
+    def study(self, plan: Plan, device: str | None, offload: "Offload | None", speed: Speed) -> None:
         run, vlm, settings = self.run, self._vlm, plan.settings
-        checked = check_study(run, plan, device, offload, self._console)
+        checked = check_study(run, plan, device, offload, speed, self._console)
         if checked is None:
             self._console.print(f"{run.root} already holds all {len(plan.samples)} samples.")
         if vlm:

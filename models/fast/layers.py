@@ -24,7 +24,7 @@ def normalise(x: torch.Tensor, gain: torch.Tensor, out: torch.Tensor) -> torch.T
 
 
 def activate(x: torch.Tensor, gain: torch.Tensor, out: torch.Tensor) -> None:
-    """Norm and SiLU with no temporaries. Compiled, it is one pass."""
+    """Norm and SiLU with no temporaries. Compiled, it is one kernel."""
     functional.silu(normalise(x, gain, out), inplace=True)
 
 
