@@ -1,30 +1,57 @@
 """The label of a step pair, as a pure function of its two readings."""
 
-from collections.abc import Callable
-from typing import Literal, get_args
+from collections.abc import Callable, Sequence
+from itertools import chain
+from math import sqrt
+from typing import Literal, Protocol, TypeVar, get_args
 
 import numpy as np
 
-from trajprobe.probes.records import Reading
+from trajprobe.probes.records import State
 
 Label = Literal["unreadable", "stable", "right_to_wrong", "wrong_to_right", "wrong_to_wrong"]
 LABELS: tuple[Label, ...] = get_args(Label)
+COMPARED_STATES: tuple[State, ...] = ("wrong", "several")  # `label_pair` looks at no other answer
+
+Points = Sequence[Sequence[float]]
 
 
-def same_answer(one: Reading, other: Reading) -> bool:
+class Seen(Protocol):
+    """The parts of a Reading on which a label rests."""
+
+    @property
+    def state(self) -> State: ...
+    @property
+    def answer(self) -> list[str] | None: ...
+    @property
+    def places(self) -> Points: ...
+    @property
+    def fringe(self) -> Points: ...
+    @property
+    def tolerance(self) -> float: ...
+
+
+S = TypeVar("S", bound=Seen)
+
+
+def same_answer(one: Seen, other: Seen) -> bool:
     """Equal answers, or ones that differ only in faint ink or by which side of a cell's edge they graze."""
     if one.answer == other.answer:
         return True
-    if not one.places or not other.places:
+    places, others = one.places, other.places
+    if not places or not others:
         return False
-    return max(_farthest(one, other), _farthest(other, one)) <= min(one.tolerance, other.tolerance)
+    (x, y), (other_x, other_y) = _coordinates(places, one.fringe), _coordinates(others, other.fringe)
+    squares = (x[:, None] - other_x) ** 2 + (y[:, None] - other_y) ** 2
+    farthest = max(squares[: len(places)].min(1).max(), squares[:, : len(others)].min(0).max())
+    return sqrt(farthest) <= min(one.tolerance, other.tolerance)
 
 
 def label_pair(
-    before: Reading,
-    after: Reading,
+    before: S,
+    after: S,
     *,
-    same: Callable[[Reading, Reading], bool | None] = same_answer,
+    same: Callable[[S, S], bool | None] = same_answer,
     several_is_wrong: bool = False,
 ) -> Label | None:
     """`same` is asked only where both sides are wrong. If it does not know, there is no label.
@@ -43,6 +70,12 @@ def label_pair(
     return "stable" if agreed else "wrong_to_wrong"
 
 
-def _farthest(one: Reading, other: Reading) -> float:
-    gaps = np.linalg.norm(np.array(one.places)[:, None] - np.array(other.places + other.fringe), axis=2)
-    return float(gaps.min(1).max())
+def both_labels(before: S, after: S, same: Callable[[S, S], bool | None]) -> tuple[Label | None, Label | None]:
+    """The label, and the label with `several` counted as wrong. `same` is asked once at most."""
+    label = label_pair(before, after, same=same)
+    return label, label_pair(before, after, same=same, several_is_wrong=True) if label == "unreadable" else label
+
+
+def _coordinates(places: Points, fringe: Points) -> np.ndarray:
+    """A row of x and a row of y."""
+    return np.fromiter(chain(*places, *fringe), float).reshape(-1, 2).T

@@ -1,19 +1,20 @@
 """The run folder. Whatever exists in it is whole: files and folders are written aside, synced, then renamed."""
 
+import functools
 import hashlib
 import json
 import os
 import shutil
 import threading
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from json.encoder import encode_basestring_ascii
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Protocol, TypeVar
 
-from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
 from trajprobe.probes.records import (
@@ -24,10 +25,27 @@ from trajprobe.probes.records import (
     Rating,
     RunRecord,
     Sample,
+    SampleRecord,
     Settings,
 )
+from trajprobe.probes.schema import Record
 
 _PARTIAL = ".partial-"
+_LOG_BUFFER = 1 << 20
+_spell = json.JSONEncoder(sort_keys=True).encode
+
+
+class Logged(Protocol):
+    """What is made of a line of the readings log."""
+
+    @property
+    def key(self) -> str: ...
+    @property
+    def time(self) -> datetime: ...
+
+
+L = TypeVar("L", bound=Logged)
+R = TypeVar("R", bound=Record)
 
 
 @contextmanager
@@ -62,8 +80,13 @@ def file_digest(path: Path) -> str:
 
 def rating_key(clip_digest: str, instance: InstanceRecord, rater: str) -> str:
     """A reading stays valid while the clip, the first frame, the rules and the rater are the same."""
+    return rating_keys(instance, rater)(clip_digest)
+
+
+def rating_keys(instance: InstanceRecord, rater: str) -> Callable[[str], str]:
+    """From a clip's digest to `key_of(digest, source, rules, rater)`, with the instance's part spelled only once."""
     rules = instance.rules.model_dump() if instance.rules else None
-    return key_of(clip_digest, instance.source, rules, rater)
+    return functools.partial(_key_before, _spell([instance.source, rules, rater]).removeprefix("["))
 
 
 def vlm_key(
@@ -77,7 +100,36 @@ def vlm_key(
 
 
 def key_of(*facts: object) -> str:
-    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:32]
+    return _key(_spell(facts))
+
+
+def _key_before(rest: str, digest: str) -> str:
+    return _key(f"[{encode_basestring_ascii(digest)}, {rest}")
+
+
+def _key(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+def clip_place(sample: Sample, step: int, name: str | None = None) -> str:
+    """Places are paths within the run folder, as text. `name` is the one that clips.json gives, if any."""
+    return f"{_clips_place(sample)}/{name or f'step_{step:02}.mp4'}"
+
+
+def overlay_place(key: str) -> str:
+    return f"evidence/{key}.jpg"
+
+
+def _instance_place(sample: Sample) -> str:
+    return f"instances/{sample.task}/{sample.instance}"
+
+
+def _sample_place(sample: Sample) -> str:
+    return f"samples/{sample.path}"
+
+
+def _clips_place(sample: Sample) -> str:
+    return f"clips/{sample.path}"
 
 
 @dataclass(frozen=True)
@@ -99,6 +151,7 @@ class RunFolder:
 
     def __init__(self, root: Path) -> None:
         self.root = root
+        self._prefix = str(root / "_").removesuffix("_")
         self._log = root / "readings" / f"{uuid.uuid4().hex}.jsonl"
         self._logging = threading.Lock()
 
@@ -139,6 +192,8 @@ class RunFolder:
     @contextmanager
     def writing(self) -> Iterator[None]:
         """Keep a second command from changing the run. The lock ends with the process, however that ends."""
+        from filelock import FileLock, Timeout  # commands that only read need not wait for it
+
         self.root.mkdir(parents=True, exist_ok=True)
         try:
             lock = FileLock(self.root / ".lock").acquire(timeout=0)
@@ -150,11 +205,10 @@ class RunFolder:
             yield
 
     def instance(self, sample: Sample) -> Path:
-        return self.root / "instances" / sample.task / sample.instance
+        return self.root / _instance_place(sample)
 
     def instance_record(self, sample: Sample) -> InstanceRecord | None:
-        folder = self.instance(sample)
-        return InstanceRecord.read(folder / "instance.json") if folder.exists() else None
+        return self._read(InstanceRecord, _instance_place(sample), "instance.json")
 
     def first_frame(self, sample: Sample) -> Path:
         return self.instance(sample) / "first_frame.png"
@@ -163,21 +217,26 @@ class RunFolder:
         return self.instance(sample) / "final_frame.png"
 
     def sample(self, sample: Sample) -> Path:
-        return self.root / "samples" / sample.path
+        return self.root / _sample_place(sample)
+
+    def sample_record(self, sample: Sample) -> SampleRecord | None:
+        return self._read(SampleRecord, _sample_place(sample), "sample.json")
 
     def clips(self, sample: Sample) -> Path:
-        return self.root / "clips" / sample.path
+        return self.root / _clips_place(sample)
+
+    def clips_record(self, sample: Sample) -> ClipsRecord | None:
+        return self._read(ClipsRecord, _clips_place(sample), "clips.json")
 
     def clip(self, sample: Sample, step: int) -> Path:
-        return self.clips(sample) / f"step_{step:02}.mp4"
+        return self.root / clip_place(sample, step)
 
     def stored_clips(self, sample: Sample) -> dict[int, StoredClip]:
         """By step; empty until the sample is decoded."""
-        if not self.clips(sample).exists():
+        if not (record := self.clips_record(sample)):
             return {}
-        record = ClipsRecord.read(self.clips(sample) / "clips.json")
         return {
-            step: StoredClip(self.clips(sample) / record.names.get(step, self.clip(sample, step).name), digest)
+            step: StoredClip(self.root / clip_place(sample, step, record.names.get(step)), digest)
             for step, digest in record.clips.items()
         }
 
@@ -185,22 +244,32 @@ class RunFolder:
         return self.root / "failures" / f"{sample.path}.json"
 
     def overlay(self, key: str) -> Path:
-        return self.root / "evidence" / f"{key}.jpg"
+        return self.root / overlay_place(key)
 
     @property
     def calls(self) -> Path:
         return self.root / "calls"
 
     def ratings(self) -> dict[str, Rating]:
+        return self.newest(Rating.model_validate_json)
+
+    def newest(self, parse: Callable[[bytes], L]) -> dict[str, L]:
         """The newest line for each key. A last line without its end was cut off by a crash, and is passed over."""
-        lines = []
+        found: dict[str, L] = {}
         for path in sorted(self.root.glob("readings/[!.]*.jsonl")):
-            for number, line in enumerate(path.read_bytes().split(b"\n")[:-1], 1):
-                try:
-                    lines.append(Rating.model_validate_json(line))
-                except ValidationError:
-                    raise ValueError(f"line {number} of {path} is damaged; delete that line and rate again") from None
-        return {rating.key: rating for rating in sorted(lines, key=lambda rating: rating.time)}
+            with path.open("rb", _LOG_BUFFER) as file:
+                for number, line in enumerate(file, 1):
+                    if not line.endswith(b"\n"):
+                        break
+                    try:
+                        one = parse(line)
+                    except ValidationError:
+                        raise ValueError(
+                            f"line {number} of {path} is damaged; delete that line and rate again"
+                        ) from None
+                    if one.key not in found or found[one.key].time <= one.time:
+                        found[one.key] = one
+        return found
 
     def log(self, key: str, rater: str, **result: Any) -> Rating:
         """`result` is one of Rating's: reading, comparison, judgement or error."""
@@ -209,3 +278,13 @@ class RunFolder:
         with self._logging, self._log.open("ab") as file:
             file.write(rating.model_dump_json(exclude_none=True).encode() + b"\n")
         return rating
+
+    def _read(self, kind: type[R], place: str, name: str) -> R | None:
+        """None if the folder is not made yet. A folder without its record is an error."""
+        path = f"{self._prefix}{place}/{name}"
+        try:
+            return kind.read(path)
+        except (FileNotFoundError, NotADirectoryError):
+            if not (self.root / place).exists():
+                return None
+        return kind.read(path)  # a study may have put the folder there just now

@@ -1,9 +1,10 @@
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from trajprobe.analysis.tables import wilson
-from trajprobe.probes.labels import label_pair
+from trajprobe.probes.labels import both_labels, label_pair, same_answer
 from trajprobe.probes.records import Reading
 
 
@@ -32,6 +33,7 @@ def test_labels(before, after, label, lenient):
     pair = reading(*before.split()), reading(*after.split())
     assert label_pair(*pair) == label
     assert label_pair(*pair, several_is_wrong=True) == lenient
+    assert both_labels(*pair, same_answer) == (label, lenient)
 
 
 @given(readings, readings, st.booleans())
@@ -55,6 +57,18 @@ def test_faint_ink_counts_neither_for_nor_against_an_answer():
     long = reading("wrong", "a", "b", "c", places=[(0, 0), (1, 0)], tolerance=0.6)
     assert label_pair(short, fading) == label_pair(fading, long) == "stable"
     assert label_pair(short, long) == "wrong_to_wrong"
+
+
+@given(*[st.lists(st.tuples(st.floats(0, 1), st.floats(0, 1)), min_size=least, max_size=5) for least in (1, 0, 1, 0)])
+def test_answers_are_the_same_exactly_up_to_their_farthest_place(places, fringe, others, other_fringe):
+    farthest = max(
+        np.linalg.norm(np.array(near) - place, axis=1).min()
+        for own, near in ((places, others + other_fringe), (others, places + fringe))
+        for place in own
+    )
+    other = reading("wrong", "b", places=others, fringe=other_fringe, tolerance=2)
+    for tolerance, same in ((farthest, True), (np.nextafter(farthest, -1), False)):
+        assert same_answer(reading("wrong", "a", places=places, fringe=fringe, tolerance=tolerance), other) == same
 
 
 def test_scores_follow_vgi_bench():
