@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from trajprobe.analysis.run import SAMPLE, Run
+from trajprobe.analysis.rows import SAMPLE
+from trajprobe.analysis.run import Run
 
 
 @dataclass(frozen=True)

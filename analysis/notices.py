@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from trajprobe.analysis.run import SAMPLE, Run
+from trajprobe.analysis.rows import SAMPLE, grouped, having
+from trajprobe.analysis.run import Run
 from trajprobe.probes.records import OutsideSettings, Settings
 
 MINI_CAVEAT = "wan-mini is a toy model. These results show what it does, and tell nothing about Wan 2.2."
@@ -25,17 +26,18 @@ def notices(run: Run) -> list[str]:
 
 def missing_names(run: Run) -> list[str]:
     """Each sample that lacks a file, with the parts that it lacks unless it lacks all."""
-    seeds, parts = run.verdicts.seed.nunique() > 1, len(run.record.settings.captured) + 1
-    return [
-        f"{task}/{instance}"
-        + (f" seed {seed}" if seeds else "")
-        + (f" ({', '.join(gaps.part.replace('score', 'final video'))})" if len(gaps) < parts else "")
-        for (task, instance, seed), gaps in run.gaps[run.gaps.status == "missing"].groupby(SAMPLE)
-    ]
+    seeds, parts = len({row["seed"] for row in run.verdict_rows}) > 1, len(run.record.settings.captured) + 1
+    names = []
+    for (task, instance, seed), gaps in sorted(grouped(having(run.gap_rows, "missing"), *SAMPLE).items()):
+        lacking = ", ".join("final video" if gap["part"] == "score" else gap["part"] for gap in gaps)
+        names.append(
+            f"{task}/{instance}" + (f" seed {seed}" if seeds else "") + (f" ({lacking})" if len(gaps) < parts else "")
+        )
+    return names
 
 
 def _gaps(run: Run) -> list[str]:
-    settings, missing = run.record.settings, run.gaps[run.gaps.status == "missing"]
+    settings, gaps, planned = run.record.settings, run.gap_rows, len(run.verdict_rows)
     advice = {
         "error": "have errors, and what failed is left out of the tables. Run the same command again to retry.",
         "pending": "are not made yet. Run the command that began the run again to go on.",
@@ -46,15 +48,13 @@ def _gaps(run: Run) -> list[str]:
         "RUN --rater ...`. To rate mazes or pick-one tasks of your own by the rules, add --rules FILE (or a rules.json "
         "to each instance) and run the same command again; nothing is generated twice.",
     }
-    counts = run.gaps.drop_duplicates([*SAMPLE, "status"]).status.value_counts()
-    found = [
-        f"{counts[status]} of {len(run.verdicts)} samples {text}" for status, text in advice.items() if status in counts
-    ]
-    if uncompared := sum(part.startswith("pair") for part in run.gaps.part):
+    counts = {status: len(grouped(having(gaps, status), *SAMPLE)) for status in advice}
+    found = [f"{counts[status]} of {planned} samples {text}" for status, text in advice.items() if counts[status]]
+    if uncompared := sum(gap["part"].startswith("pair") for gap in gaps):
         found.append(
             f"{uncompared} pairs of wrong answers are not compared yet, so stable and wrong→wrong′ are too low."
         )
-    if isinstance(settings, OutsideSettings) and settings.at and (missing.part == "score").sum() == len(run.verdicts):
+    if isinstance(settings, OutsideSettings) and settings.at and len(having(run.verdict_rows, "missing")) == planned:
         found.append(
             "No final video was found. If the last saved step ends the denoising, import again with --steps N."
         )
@@ -72,13 +72,16 @@ def _about_the_vlm(run: Run) -> list[str]:
         "Comp. only, on which success then rests": run.vlm.measure == "comp",
         "Rub. only, on which success then rests, so that a frozen video can succeed": run.vlm.measure == "rub",
     }
-    if (changed := [text for text, holds in changes.items() if holds]) and run.verdicts.strict.notna().any():
+    if (changed := [text for text, holds in changes.items() if holds]) and any(
+        "strict" in row for row in run.verdict_rows
+    ):
         found.append(f"The judge departs from VGI-Bench's protocol: {'; '.join(changed)}.")
     if run.vlm.repeats > 1:
-        votes, verdicts = run.readings.votes.dropna(), run.verdicts.unanimous.dropna()
+        votes = [row["votes"] for row in run.reading_rows() if "votes" in row]
+        verdicts = [row["unanimous"] for row in run.verdict_rows if row.get("unanimous") is not None]
         found.append(
             f"The {run.vlm.repeats} votes disagreed on {sum(len(set(one)) > 1 for one in votes)} of {len(votes)} "
-            f"snapshots and {int((~verdicts).sum())} of {len(verdicts)} scores."
+            f"snapshots and {verdicts.count(False)} of {len(verdicts)} scores."
         )
     return found
 

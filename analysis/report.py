@@ -6,7 +6,8 @@ import jinja2
 import pandas as pd
 
 from trajprobe.analysis.notices import missing_names, notices
-from trajprobe.analysis.run import SAMPLE, Run
+from trajprobe.analysis.rows import SAMPLE, grouped, having
+from trajprobe.analysis.run import Run
 from trajprobe.analysis.scores import score_groups, score_remarks, score_summary, shown
 from trajprobe.analysis.tables import HEADINGS, finding, transitions
 from trajprobe.probes.store import write_whole
@@ -31,10 +32,8 @@ def write_results(run: Run) -> None:
 
 def render_report(run: Run) -> str:
     """One page with no scripts and nothing from the network. It links to the clips beside it."""
-    samples: dict[tuple, dict[int, dict]] = {}
-    for reading in run.readings.to_dict("records"):
-        samples.setdefault(tuple(reading[key] for key in SAMPLE), {})[reading["step"]] = reading
-    corrections = run.pairs[run.pairs.label == "wrong_to_right"]
+    samples = {who: {row["step"]: row for row in rows} for who, rows in grouped(run.reading_rows(), *SAMPLE).items()}
+    corrections = [pair for pair in run.pair_rows if pair.label == "wrong_to_right"]
     settings = run.record.settings.model_dump()
     pages = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
@@ -48,26 +47,23 @@ def render_report(run: Run) -> str:
         finding=finding(run),
         notices=notices(run),
         headings=HEADINGS,
-        pairs=len(run.pairs),
+        pairs=len(run.pair_rows),
         table=transitions(run),
         lenient_table=transitions(run, "label_several_as_wrong"),
-        uncompared=int(run.pairs.label_several_as_wrong.isna().sum()),
+        uncompared=sum(pair.label_several_as_wrong is None for pair in run.pair_rows),
         scores=shown(summary) if (summary := score_summary(run)) else None,
         remarks=score_remarks(run),
         groups={name: shown(rows) for name, rows in score_groups(run).items() if rows},
         vlm=run.vlm,
-        verdicts=run.verdicts[run.verdicts.status == "ok"]
-        .astype(object)
-        .where(run.verdicts.notna(), None)
-        .to_dict("records"),
+        verdicts=[dict.fromkeys(("comp", "rub", "last_frame")) | row for row in having(run.verdict_rows, "ok")],
         missing=missing_names(run),
         correction_count=len(corrections),
         corrections=[
             [samples[pair.task, pair.instance, pair.seed][step] for step in (pair.from_step, pair.to_step)]
-            for pair in corrections.head(SHOWN_CORRECTIONS).itertuples()
+            for pair in corrections[:SHOWN_CORRECTIONS]
         ],
         samples=samples,
-        errors=run.gaps[run.gaps.status == "error"].drop_duplicates([*SAMPLE, "error"]).to_dict("records"),
+        errors=[rows[0] for rows in grouped(having(run.gap_rows, "error"), *SAMPLE, "error").values()],
         settings=settings.pop("sampling", {})
         | settings
         | run.record.model_dump(include={"revision", "rater"})

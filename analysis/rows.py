@@ -1,105 +1,185 @@
 """One sample's rows in each of a run's tables."""
 
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import pairwise
-from typing import Any
+from operator import itemgetter
+from typing import Any, Literal, NamedTuple
 
-from trajprobe.probes.labels import label_pair, same_answer
-from trajprobe.probes.records import Failure, OutsideSettings, Rating, Reading, RunRecord, Sample, SampleRecord
-from trajprobe.probes.store import RunFolder, rating_key, vlm_key
+from trajprobe.analysis.lines import BriefReading, Line
+from trajprobe.probes.labels import Label, both_labels, same_answer
+from trajprobe.probes.records import ClipsRecord, Failure, InstanceRecord, OutsideSettings, RunRecord, Sample, State
+from trajprobe.probes.store import RunFolder, clip_place, overlay_place, rating_keys, vlm_key
 from trajprobe.probes.suites.vgi_tasks import DOMAINS, SKILLS, VGI
 from trajprobe.probes.verdicts import Judgement, Measure
 
-Row = dict[str, Any]
+Row = dict[str, Any]  # what does not apply is left out, or None
+SAMPLE = ["task", "instance", "seed"]
+
+
+class Pair(NamedTuple):
+    model: str
+    task: str
+    instance: str
+    seed: int
+    from_step: int
+    to_step: int
+    label: Label
+    level: str
+    from_state: State
+    to_state: State
+    label_several_as_wrong: Label | None
+
+
+def grouped(rows: Iterable[Row], *by: str) -> dict[Any, list[Row]]:
+    """By one column's value, or by a tuple of several columns' values, in the order in which they first appear."""
+    groups, key = defaultdict(list), itemgetter(*by)
+    for row in rows:
+        groups[key(row)].append(row)
+    return dict(groups)
+
+
+def having(rows: Iterable[Row], status: str) -> list[Row]:
+    return [row for row in rows if row["status"] == status]
+
+
+class Source:
+    """What the samples of a run share."""
+
+    def __init__(self, folder: RunFolder, record: RunRecord, lines: dict[str, Line]) -> None:
+        self.folder, self.settings, self.vlm, self.rater = folder, record.settings, record.vlm, record.rater or ""
+        self.captured, self.intervals = record.settings.captured, list(pairwise(record.settings.at))
+        self.lines = lines
+        self._facts: dict[int, Row] = {}
+        self._instances: dict[tuple[str, str], tuple[InstanceRecord, Callable[[str], str]] | None] = {}
+
+    def instance(self, sample: Sample) -> tuple[InstanceRecord, Callable[[str], str]] | None:
+        """Its record and its `rating_keys`, made once for all its seeds."""
+        name = sample.task, sample.instance
+        if name not in self._instances:
+            record = self.folder.instance_record(sample)
+            self._instances[name] = (record, rating_keys(record, self.rater)) if record else None
+        return self._instances[name]
+
+    def facts(self, sample: Sample) -> dict[int, Row]:
+        """Each step's σ and expert. Samples mostly have the same, and then share one copy."""
+        steps = record.steps if (record := self.folder.sample_record(sample)) else {}
+        facts = {step: vars(one) for step, one in steps.items()}
+        if facts != self._facts:
+            self._facts = facts
+        return self._facts
 
 
 class SampleRows:
-    def __init__(self, folder: RunFolder, record: RunRecord, ratings: dict[str, Rating], sample: Sample) -> None:
-        self._folder, self._record, self._ratings, self._sample = folder, record, ratings, sample
-        self._who = {"model": record.settings.model} | sample.model_dump()
-        self._instance, self._clips = folder.instance_record(sample), folder.stored_clips(sample)
-        self._vlm = record.vlm
-        self._read: dict[int, Reading] = {}
-        self.gaps: list[Row] = []
-        facts = SampleRecord.read(folder.sample(sample) / "sample.json").steps if folder.sample(sample).exists() else {}
-        self.readings = [
-            self._reading(step) | (facts[step].model_dump() if step in facts else {})
-            for step in record.settings.captured
-        ]
-        self.pairs = [row for steps in pairwise(record.settings.at) if (row := self._pair(*steps))]
-        self.verdict = self._verdict()
+    """Its pairs, verdict and gaps are found at once. Its readings are spelled out on demand, from memory."""
 
-    def _find(self, part: str, kind: Any, *steps: int) -> tuple[Row, Rating | None]:
-        """The beginning of a row, and the result if there is one. Anything else is noted as a gap."""
-        row, rater, rating = dict(self._who), self._record.rater or "", None
-        if self._instance is None or not all(step in self._clips for step in steps):
-            row |= self._absence()
+    def __init__(self, source: Source, sample: Sample, clips: ClipsRecord | None, facts: dict[int, Row]) -> None:
+        self._source, self._sample, self._facts = source, sample, facts
+        self._vlm = source.vlm
+        self._who = {"model": source.settings.model, **vars(sample)}
+        instance = source.instance(sample)
+        self._digests, self._names = (clips.clips, clips.names) if clips and instance else ({}, {})
+        if instance:
+            self._instance, self._rule_key = instance
+        self._absent: Row | None = None
+        self.gaps: list[Row] = []
+        self._lines = {step: self._find("state", step) for step in source.captured}
+        self.pairs = self._pairs()
+        self.verdict = self._verdict()
+        del self._source  # so that a Run holds no other rater's lines, and can be sent to another process
+
+    def readings(self) -> Iterator[Row]:
+        for step, line in self._lines.items():
+            row = self._begin(step, line) | self._facts.get(step, {})
+            row["step"] = step
+            if line and (reading := line.reading):
+                row |= {"state": reading.state, "answer": reading.answer, "evidence": reading.evidence}
+                if self._vlm:
+                    row["votes"] = reading.votes
+                else:
+                    row |= reading.scores()
+                    row["violations"], row["overlay"] = reading.violations, overlay_place(line.key)
+            yield row
+
+    def _find(self, kind: Literal["state", "pair", "score"], step: int, other: int | None = None) -> Line | None:
+        """The line for a step's clip, or for a pair's two. Anything but a result is noted as a gap."""
+        source, digest = self._source, self._digests.get(step)
+        if digest is None:
+            line = None
+        elif self._vlm:
+            digests = [digest] if other is None else [digest, self._digests[other]]
+            line = source.lines.get(vlm_key(kind, digests, self._sample, self._instance, source.rater))
         else:
-            digests = [self._clips[step].digest for step in steps]
-            instance = self._instance
-            key = (
-                vlm_key(kind, digests, self._sample, instance, rater)
-                if self._vlm
-                else rating_key(digests[0], instance, rater)
-            )
-            row["clip"] = self._clips[steps[0]].path.relative_to(self._folder.root).as_posix()
-            if rating := self._ratings.get(key):
-                row |= {"status": "ok"} if rating.error is None else {"status": "error", "error": rating.error}
-        if row.setdefault("status", "unrated") == "ok":
-            return row, rating
-        self.gaps.append(row | {"part": part})
-        return row, None
+            line = source.lines.get(self._rule_key(digest))
+        if line is None or line.error is not None:
+            part = {"state": f"step {step}", "pair": f"pair {step}→{other}", "score": "score"}[kind]
+            self.gaps.append(self._begin(step, line) | {"part": part})
+        return line
+
+    def _begin(self, step: int, line: Line | None) -> Row:
+        """Whose a row is, its clip and its status."""
+        if step not in self._digests:
+            self._absent = self._absent or self._absence()
+            return self._who | self._absent
+        row = self._who | {"clip": clip_place(self._sample, step, self._names.get(step))}
+        if line and line.error is not None:
+            return row | {"status": "error", "error": line.error}
+        row["status"] = "ok" if line else "unrated"
+        return row
 
     def _absence(self) -> Row:
-        if isinstance(self._record.settings, OutsideSettings):
+        if isinstance(self._source.settings, OutsideSettings):
             return {"status": "missing"}
-        if not (path := self._folder.failure(self._sample)).exists():
+        if not (path := self._source.folder.failure(self._sample)).exists():
             return {"status": "pending"}
         failure = Failure.read(path)
         return {"status": "error", "error": f"{failure.stage}: {failure.error}"}
 
-    def _reading(self, step: int) -> Row:
-        row, rating = self._find(f"step {step}", "state", step)
-        row["step"] = step
-        if not rating or not (reading := rating.reading):
-            return row
-        self._read[step] = reading
-        if self._vlm:
-            return row | reading.model_dump(include={"state", "answer", "evidence", "votes"})
-        overlay = self._folder.overlay(rating.key).relative_to(self._folder.root).as_posix()
-        return row | reading.summary() | {"overlay": overlay}
+    def _pairs(self) -> list[Pair]:
+        source, sample, rows = self._source, self._sample, []
+        who, level = (source.settings.model, sample.task, sample.instance, sample.seed), sample.level
+        read = {step: line.reading for step, line in self._lines.items() if line and line.reading}
+        for one, other in source.intervals:
+            if one not in read or other not in read:
+                continue
+            before, after = read[one], read[other]
+            same = partial(self._compared, one, other) if self._vlm else same_answer
+            label, lenient = both_labels(before, after, same)
+            if label:
+                rows.append(Pair._make((*who, one, other, label, level, before.state, after.state, lenient)))
+        return rows
 
-    def _pair(self, one: int, other: int) -> Row | None:
-        if one not in self._read or other not in self._read:
-            return None
-        before, after = self._read[one], self._read[other]
-        same = partial(self._compared, one, other) if self._vlm else same_answer
-        if (label := label_pair(before, after, same=same)) is None:
-            return None
-        lenient = label_pair(before, after, same=same, several_is_wrong=True)
-        states = {"from_state": before.state, "to_state": after.state}
-        return (
-            self._who | {"from_step": one, "to_step": other, "label": label, "label_several_as_wrong": lenient} | states
-        )
-
-    def _compared(self, one: int, other: int, before: Reading, after: Reading) -> bool | None:
+    def _compared(self, one: int, other: int, before: BriefReading, after: BriefReading) -> bool | None:
         """A VLM's answers are free text, so only its own comparison of the two clips can tell."""
-        if self._clips[one].digest == self._clips[other].digest:
+        if self._digests[one] == self._digests[other]:
             return True
         if "several" in (before.state, after.state):
             return None
-        _, rating = self._find(f"pair {one}→{other}", "pair", one, other)
-        return rating.comparison.same if rating and rating.comparison else None
+        line = self._find("pair", one, other)
+        return line.comparison.same if line and line.comparison else None
 
     def _verdict(self) -> Row:
-        row, rating = self._find("score", "score", self._record.settings.final)
-        if self._record.settings.suite == VGI:
-            row |= {"domain": DOMAINS.get(self._sample.task, "other"), "skills": SKILLS.get(self._sample.task, [])}
-        if rating and (reading := rating.reading):
-            return row | reading.summary() | {"strict": reading.comp == 1 and reading.rub == 1}
-        if rating and rating.judgement and self._vlm:
-            return row | _judged(rating.judgement, self._vlm.measure)
+        settings, vlm, task = self._source.settings, self._vlm, self._sample.task
+        line = self._find("score", settings.final)
+        row = self._begin(settings.final, line)
+        if settings.suite == VGI:
+            row |= {"domain": DOMAINS.get(task, "other"), "skills": SKILLS.get(task, [])}
+        if line and (reading := line.reading):
+            row |= reading.scores()
+            strict = row["comp"] == 1 and row["rub"] == 1
+            return row | {"violations": reading.violations, "evidence": reading.evidence, "strict": strict}
+        if line and line.judgement and vlm:
+            return row | _judged(line.judgement, vlm.measure)
         return row
+
+
+def sample_rows(folder: RunFolder, record: RunRecord, lines: dict[str, Line]) -> list[SampleRows]:
+    """Records are read one kind at a time, which is faster than sample by sample."""
+    source = Source(folder, record, lines)
+    clips = [folder.clips_record(sample) for sample in record.samples]
+    facts = [source.facts(sample) for sample in record.samples]
+    return [SampleRows(source, *parts) for parts in zip(record.samples, clips, facts, strict=True)]
 
 
 def _judged(judgement: Judgement, measure: Measure) -> Row:

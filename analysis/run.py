@@ -1,29 +1,21 @@
-"""A run folder as data frames."""
+"""A run folder as rows and as data frames."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import pandas as pd
-
-from trajprobe.analysis.rows import Row, SampleRows
-from trajprobe.probes.records import Rating, RunRecord
+from trajprobe.analysis.collector import collector_paused
+from trajprobe.analysis.lines import Line
+from trajprobe.analysis.rows import Pair, Row, SampleRows, sample_rows
+from trajprobe.probes.records import RunRecord
 from trajprobe.probes.store import RunFolder
 from trajprobe.probes.verdicts import VlmSettings
 
-SAMPLE = ["task", "instance", "seed"]
-_WHO = ["model", *SAMPLE]
-PAIR_COLUMNS = [*_WHO, "from_step", "to_step", "label", "level", "from_state", "to_state", "label_several_as_wrong"]
-SCORE_COLUMNS = ["model", "task", "level", "instance", "seed", "comp", "rub", "final", "status"]
-VERDICT_COLUMNS = [
-    *[*SCORE_COLUMNS, "domain", "skills", "strict", "last_frame", "outcome_and_process"],
-    *["violations", "unanimous", "evidence", "clip"],
-]
-READING_COLUMNS = [
-    *[*_WHO, "level", "step", "sigma", "expert", "status", "error"],
-    *["state", "answer", "violations", "comp", "rub", "final", "evidence", "clip", "overlay", "votes"],
-]
-GAP_COLUMNS = [*_WHO, "level", "part", "status", "error"]
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True)
@@ -33,18 +25,59 @@ class Run:
     Their `status` is ok, error, unrated (decoded, but not judged), pending (not yet made) or missing (no file given).
     `pairs` has a row for each pair with a label, and `gaps` for each snapshot, pair or score that is not ok.
     Paths are relative to `path`.
+
+    Each data frame is made on first use, from what `load_run` read. The tables are computed from the plain rows,
+    since pandas takes longer to import than they take to compute.
     """
 
     path: Path
     record: RunRecord
-    pairs: pd.DataFrame
-    readings: pd.DataFrame
-    verdicts: pd.DataFrame
-    gaps: pd.DataFrame
+    _samples: list[SampleRows] = field(repr=False)
+
+    @cached_property
+    def pair_rows(self) -> list[Pair]:
+        return [row for one in self._samples for row in one.pairs]
+
+    @cached_property
+    def verdict_rows(self) -> list[Row]:
+        return [one.verdict for one in self._samples]
+
+    @cached_property
+    def gap_rows(self) -> list[Row]:
+        return [row for one in self._samples for row in one.gaps]
+
+    def reading_rows(self) -> Iterator[Row]:
+        return (row for one in self._samples for row in one.readings())
+
+    @cached_property
+    def pairs(self) -> "pd.DataFrame":
+        from trajprobe.analysis import frames
+
+        return frames.pairs(self.pair_rows)
+
+    @cached_property
+    def readings(self) -> "pd.DataFrame":
+        from trajprobe.analysis import frames
+
+        return frames.readings(self.reading_rows())
+
+    @cached_property
+    def verdicts(self) -> "pd.DataFrame":
+        from trajprobe.analysis import frames
+
+        return frames.verdicts(self.verdict_rows)
+
+    @cached_property
+    def gaps(self) -> "pd.DataFrame":
+        from trajprobe.analysis import frames
+
+        return frames.gaps(self.gap_rows)
 
     @property
-    def scores(self) -> pd.DataFrame:
-        return self.verdicts[SCORE_COLUMNS]
+    def scores(self) -> "pd.DataFrame":
+        from trajprobe.analysis import frames
+
+        return self.verdicts[frames.SCORE_COLUMNS]
 
     @property
     def vlm(self) -> VlmSettings | None:
@@ -55,34 +88,21 @@ class Run:
         return list(pairwise(self.record.settings.at))
 
 
+@collector_paused()
 def load_run(path: str | Path, rater: str | None = None) -> Run:
     """Open a run, finished or not. Pairs and scores are derived from the readings, never from the CSV files.
 
     `rater` is the beginning of the name of one that has rated the run. By default it is the last to have done so.
     """
     folder = RunFolder(Path(path))
-    record, ratings = folder.record(), folder.ratings()
+    record, lines = folder.record(), folder.newest(Line)
     if rater:
-        record = record.model_copy(update={"rater": _full_name(rater, record, ratings)})
-    samples = [SampleRows(folder, record, ratings, sample) for sample in record.samples]
-
-    def frame(rows: list[list[Row]], columns: list[str], **kinds: object) -> pd.DataFrame:
-        return pd.DataFrame([row for some in rows for row in some], columns=columns).astype(kinds)
-
-    numbers = dict.fromkeys(("comp", "rub", "final"), float)
-    truths = dict.fromkeys(("strict", "last_frame", "outcome_and_process", "unanimous"), "boolean")
-    return Run(
-        folder.root,
-        record,
-        frame([one.pairs for one in samples], PAIR_COLUMNS),
-        frame([one.readings for one in samples], READING_COLUMNS, **numbers),
-        frame([[one.verdict] for one in samples], VERDICT_COLUMNS, **numbers, **truths),
-        frame([one.gaps for one in samples], GAP_COLUMNS),
-    )
+        record = record.model_copy(update={"rater": _full_name(rater, record, lines.values())})
+    return Run(folder.root, record, sample_rows(folder, record, lines))
 
 
-def _full_name(start: str, record: RunRecord, ratings: dict[str, Rating]) -> str:
-    names = [*sorted({one.rater for one in ratings.values() if one.rater.startswith("rules/")}), *record.raters]
+def _full_name(start: str, record: RunRecord, lines: Iterable[Line]) -> str:
+    names = [*sorted({one.rater for one in lines if one.rater.startswith("rules/")}), *record.raters]
     found = [name for name in names if start in (name, name.rpartition("@")[0])] or [
         name for name in names if name.startswith(start) or name.partition(":")[2].startswith(start)
     ]

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from math import comb
 
-import pandas as pd
+import numpy as np
 
+from trajprobe.analysis.rows import Row, grouped, having
 from trajprobe.analysis.run import Run
 from trajprobe.analysis.tables import wilson
 
@@ -55,28 +56,32 @@ class PassAt:
 
 def score_summary(run: Run) -> list[Scores]:
     """Overall first, then each task if there are several."""
-    tasks = _grouped(run.verdicts, ["task"])
-    return _grouped(run.verdicts.assign(group="all"), ["group"]) + (tasks if len(tasks) > 1 else [])
+    tasks = _by(run.verdict_rows, "task")
+    return _overall(run) + (tasks if len(tasks) > 1 else [])
 
 
 def score_groups(run: Run) -> dict[str, list[Scores]]:
     """By each grouping that the suite has. A sample counts under each of its skills."""
-    frame = run.verdicts
+    rows = run.verdict_rows
+    levels, in_domains = len({row["level"] for row in rows}) > 1, [row for row in rows if "domain" in row]
     return {
-        "domain": _grouped(frame, ["domain"]),
-        "level": _grouped(frame, ["level"]) if frame.level.nunique() > 1 else [],
-        "skill": _grouped(frame.explode("skills"), ["skills"]),
-        "domain_level": _grouped(frame, ["domain", "level"]),
-        "task_level": _grouped(frame, ["task", "level"]) if frame.level.nunique() > 1 else [],
+        "domain": _by(in_domains, "domain"),
+        "level": _by(rows, "level") if levels else [],
+        "skill": _by([row | {"skill": skill} for row in rows for skill in row.get("skills", ())], "skill"),
+        "domain_level": _by(in_domains, "domain", "level"),
+        "task_level": _by(rows, "task", "level") if levels else [],
     }
 
 
 def pass_at(run: Run) -> PassAt | None:
     """Of strict success, or of the verdict on stills, by the unbiased estimator. None with a single seed."""
-    scored = run.verdicts[run.verdicts.status == "ok"]
-    seeds = int(run.verdicts.groupby(["task", "instance"]).size().max()) if len(scored) else 0
-    counts = scored.strict.fillna(scored.last_frame).groupby([scored.task, scored.instance]).agg(["size", "sum"])
-    wins = [int(won) for won in counts["sum"][counts["size"] == seeds]]
+    instances = [rows for _, rows in sorted(grouped(run.verdict_rows, "task", "instance").items())]
+    seeds = max(map(len, instances), default=0)
+    wins = [
+        sum(bool(row.get("strict", row.get("last_frame"))) for row in rows)
+        for rows in instances
+        if len(having(rows, "ok")) == seeds
+    ]
     if seeds < 2 or not wins:
         return None
     chance = {
@@ -104,30 +109,40 @@ def shown(rows: list[Scores]) -> tuple[list[str], list[list[str]]]:
 def score_remarks(run: Run) -> list[str]:
     """Sentences to go under the table."""
     remarks = []
-    for whole in score_summary(run)[:1]:
+    for whole in _overall(run):
         if whole.final_ci95:
             remarks.append("Final's 95% interval is {:.1f} to {:.1f}.".format(*(100 * end for end in whole.final_ci95)))
         measures = [name for name in ("final", "comp", "rub", "last_frame") if getattr(whole, name) is not None]
-        if missing := int((run.verdicts.status == "missing").sum()):
+        if missing := len(having(run.verdict_rows, "missing")):
             name = "Success" if measures[0] == "last_frame" else HEADINGS[measures[0]]
             lowered = 100 * getattr(whole, measures[0]) * whole.n / (whole.n + missing)
             remarks.append(f"With the {missing} missing counted as 0, {name} is {lowered:.1f}.")
     return remarks + ([str(chances)] if (chances := pass_at(run)) else [])
 
 
-def _grouped(frame: pd.DataFrame, by: list[str]) -> list[Scores]:
-    groups = frame.groupby(by) if len(frame) else []
-    return [_scores(" ".join(key), part) for key, part in groups if (part.status == "ok").any()]
+def _overall(run: Run) -> list[Scores]:
+    return _scored([("all", run.verdict_rows)])
 
 
-def _scores(group: str, planned: pd.DataFrame) -> Scores:
-    part = planned[planned.status == "ok"]
-    comp, rub, final, strict, outcome, both = (
-        float(part[name].mean()) if part[name].notna().all() else None for name in list(HEADINGS)[:-1]
-    )
+def _by(rows: list[Row], *columns: str) -> list[Scores]:
+    groups = sorted(grouped(rows, *columns).items())
+    return _scored([(key if len(columns) == 1 else " ".join(key), part) for key, part in groups])
+
+
+def _scored(groups: list[tuple[str, list[Row]]]) -> list[Scores]:
+    return [_scores(name, part, len(rows)) for name, rows in groups if (part := having(rows, "ok"))]
+
+
+def _mean(rows: list[Row], name: str) -> float | None:
+    values = [row.get(name) for row in rows]
+    return None if None in values else float(np.array(values, float).mean())
+
+
+def _scores(group: str, part: list[Row], planned: int) -> Scores:
+    comp, rub, final, strict, outcome, both = (_mean(part, name) for name in list(HEADINGS)[:-1])
     bounds = None
     if final is not None:  # no score on 0-1 varies more than a yes or no with the same mean
-        low, high = wilson(final, len(part.drop_duplicates(["task", "instance"])))
+        low, high = wilson(final, len({(row["task"], row["instance"]) for row in part}))
         bounds = round(low / 100, 3), round(high / 100, 3)
     gap = None if outcome is None or both is None else outcome - both
-    return Scores(group, len(part), len(planned), comp, rub, final, bounds, strict, outcome, both, gap)
+    return Scores(group, len(part), planned, comp, rub, final, bounds, strict, outcome, both, gap)

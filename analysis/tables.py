@@ -1,6 +1,8 @@
 """Table 7, as plain values that the terminal, the files and the report all show."""
 
+from collections import Counter, defaultdict
 from dataclasses import dataclass
+from operator import attrgetter
 
 from trajprobe.analysis.run import Run
 from trajprobe.probes.labels import LABELS
@@ -28,12 +30,15 @@ class Interval:
 
 
 def transitions(run: Run, column: str = "label") -> list[Interval]:
-    rows = []
+    rows, by_step = [], defaultdict(list)
+    for pair in run.pair_rows:
+        by_step[pair.from_step].append(pair)
     for before, after in run.intervals:
-        pairs = run.pairs[run.pairs.from_step == before]
-        n, counts = len(pairs), {str(label): int((pairs[column] == label).sum()) for label in LABELS}
+        pairs = by_step[before]
+        found = Counter(map(attrgetter(column), pairs))
+        n, counts = len(pairs), {str(label): found[label] for label in LABELS}
         # Seeds of one instance are not independent, so the bounds rest on the number of instances.
-        instances = len(pairs.drop_duplicates(["task", "instance"]))
+        instances = len({(pair.task, pair.instance) for pair in pairs})
         percent = {label: round(100 * count / n, 1) if n else None for label, count in counts.items()}
         bounds = {label: wilson(count / n, instances) if n else None for label, count in counts.items()}
         rows.append(Interval(before, after, n, counts, percent, bounds))
@@ -49,10 +54,10 @@ def wilson(share: float, n: int) -> tuple[float, float]:
 
 
 def finding(run: Run) -> str:
-    if run.pairs.empty:
+    if not (pairs := run.pair_rows):
         return "No step pairs are labelled."
-    corrected, wrong = (run.pairs.label == "wrong_to_right").sum(), (run.pairs.from_state == "wrong").sum()
+    corrected, wrong = sum(p.label == "wrong_to_right" for p in pairs), sum(p.from_state == "wrong" for p in pairs)
     return (
-        f"The model corrected a wrong answer in {corrected} of {len(run.pairs)} step pairs "
-        f"({corrected / len(run.pairs):.1%}); {wrong} pairs began with a wrong answer."
+        f"The model corrected a wrong answer in {corrected} of {len(pairs)} step pairs "
+        f"({corrected / len(pairs):.1%}); {wrong} pairs began with a wrong answer."
     )

@@ -1,15 +1,20 @@
 """Table 7, the scores and raters' agreement, for a terminal."""
 
+from typing import TYPE_CHECKING
+
 from rich import box
 from rich.columns import Columns
 from rich.console import Console
 from rich.table import Column, Table
 
-from trajprobe.analysis.agreement import Agreement
 from trajprobe.analysis.notices import notices
+from trajprobe.analysis.rows import grouped, having
 from trajprobe.analysis.run import Run
 from trajprobe.analysis.scores import score_groups, score_remarks, score_summary, shown
 from trajprobe.analysis.tables import HEADINGS, finding, transitions
+
+if TYPE_CHECKING:
+    from trajprobe.analysis.agreement import Agreement
 
 SHOWN_ERRORS = 3
 _COMPARED = {"state": "States of snapshots", "label": "Labels of pairs", "strict": "Strict success of final videos"}
@@ -17,8 +22,8 @@ _COMPARED = {"state": "States of snapshots", "label": "Labels of pairs", "strict
 
 def print_run(run: Run, console: Console) -> None:
     tables = []
-    if len(run.pairs):
-        title = f"Table 7: {run.record.settings.model}, {len(run.pairs)} pairs, % (count)"
+    if run.pair_rows:
+        title = f"Table 7: {run.record.settings.model}, {len(run.pair_rows)} pairs, % (count)"
         tables.append(table := _table(title, "Steps", "n", *HEADINGS.values()))
         for row in transitions(run):
             cells = [f"{row.percent[label]:.1f} ({count})" if row.n else "-" for label, count in row.counts.items()]
@@ -36,13 +41,13 @@ def print_run(run: Run, console: Console) -> None:
             table.add_row(*cells)
     console.print(Columns(tables, padding=(1, 4)), soft_wrap=False)
     lines = [*([finding(run)] if run.intervals else []), *score_remarks(run), *notices(run)]
-    errors = run.gaps[run.gaps.status == "error"].drop_duplicates("error").head(SHOWN_ERRORS)
-    lines += [f"  {one.task}/{one.instance}, seed {one.seed}: {one.error}" for one in errors.itertuples()]
+    errors = [rows[0] for rows in grouped(having(run.gap_rows, "error"), "error").values()][:SHOWN_ERRORS]
+    lines += ["  {task}/{instance}, seed {seed}: {error}".format_map(one) for one in errors]
     for line in lines:
         console.print(line)
 
 
-def print_agreement(found: dict[str, Agreement], one: str | None, other: str | None, console: Console) -> None:
+def print_agreement(found: dict[str, "Agreement"], one: str | None, other: str | None, console: Console) -> None:
     console.print(f"Rows: {one}. Columns: {other}.")
     for name, result in found.items():
         kappa = "undefined" if result.kappa is None else f"{result.kappa:.2f}"

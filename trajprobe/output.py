@@ -9,9 +9,9 @@ import typer
 from rich.console import Console
 
 from trajprobe.analysis import scores
-from trajprobe.analysis.agreement import agreement
+from trajprobe.analysis.collector import collector_paused
 from trajprobe.analysis.notices import missing_names, notices
-from trajprobe.analysis.report import write_results
+from trajprobe.analysis.rows import having
 from trajprobe.analysis.run import load_run
 from trajprobe.analysis.tables import transitions
 from trajprobe.analysis.terminal import print_agreement, print_run
@@ -23,14 +23,17 @@ if TYPE_CHECKING:
 OUT_OF_BUDGET = 3
 
 
+@collector_paused()
 def show(path: Path, rater: str | None = None, *, write: bool, as_json: bool = False) -> bool:
     """Returns whether the run has errors."""
     run = load_run(path, rater)
     if write:
+        from trajprobe.analysis.report import write_results  # with pandas and Jinja, which `table` does without
+
         write_results(run)
     if as_json:
         parts = {
-            "pairs": len(run.pairs),
+            "pairs": len(run.pair_rows),
             "intervals": transitions(run),
             "scores": scores.score_summary(run),
             "scores_by": scores.score_groups(run),
@@ -44,7 +47,7 @@ def show(path: Path, rater: str | None = None, *, write: bool, as_json: bool = F
         print_run(run, plain_console())
     if write:
         print(f"Report: {path / 'report.html'}")
-    return bool((run.gaps.status == "error").any())
+    return bool(having(run.gap_rows, "error"))
 
 
 def finish(path: Path, ending: "Ending", console: Console) -> None:
@@ -59,6 +62,8 @@ def finish(path: Path, ending: "Ending", console: Console) -> None:
 
 
 def show_agreement(path: Path, one: str, other: str | None, *, as_json: bool) -> None:
+    from trajprobe.analysis.agreement import agreement
+
     runs = load_run(path, one), load_run(path, other)
     found, names = agreement(*runs), [run.record.rater for run in runs]
     if as_json:

@@ -1,0 +1,43 @@
+"""A run's rows as data frames."""
+
+from collections.abc import Iterable
+
+import pandas as pd
+
+from trajprobe.analysis.collector import collector_paused
+from trajprobe.analysis.rows import SAMPLE, Pair, Row
+
+_WHO = ["model", *SAMPLE]
+SCORE_COLUMNS = ["model", "task", "level", "instance", "seed", "comp", "rub", "final", "status"]
+VERDICT_COLUMNS = [
+    *[*SCORE_COLUMNS, "domain", "skills", "strict", "last_frame", "outcome_and_process"],
+    *["violations", "unanimous", "evidence", "clip"],
+]
+READING_COLUMNS = [
+    *[*_WHO, "level", "step", "sigma", "expert", "status", "error"],
+    *["state", "answer", "violations", "comp", "rub", "final", "evidence", "clip", "overlay", "votes"],
+]
+GAP_COLUMNS = [*_WHO, "level", "part", "status", "error"]
+_NUMBERS = dict.fromkeys(("comp", "rub", "final"), float)
+_TRUTHS = dict.fromkeys(("strict", "last_frame", "outcome_and_process", "unanimous"), "boolean")
+
+
+def pairs(rows: Iterable[Pair]) -> pd.DataFrame:
+    return _frame(rows, list(Pair._fields))
+
+
+def readings(rows: Iterable[Row]) -> pd.DataFrame:
+    return _frame(rows, READING_COLUMNS, **_NUMBERS)
+
+
+def verdicts(rows: Iterable[Row]) -> pd.DataFrame:
+    return _frame(rows, VERDICT_COLUMNS, **_NUMBERS, **_TRUTHS)
+
+
+def gaps(rows: Iterable[Row]) -> pd.DataFrame:
+    return _frame(rows, GAP_COLUMNS)
+
+
+@collector_paused()
+def _frame(rows: Iterable[Row | Pair], columns: list[str], **kinds: object) -> pd.DataFrame:
+    return pd.DataFrame(list(rows), columns=columns).astype(kinds)
