@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 import pandas as pd
 
-from trajprobe.analysis.collector import collector_paused
 from trajprobe.analysis.rows import SAMPLE, Pair, Row
+from trajprobe.probes.collector import collector_paused
 
 _WHO = ["model", *SAMPLE]
 SCORE_COLUMNS = ["model", "task", "level", "instance", "seed", "comp", "rub", "final", "status"]

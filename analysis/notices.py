@@ -19,6 +19,10 @@ def notices(run: Run) -> list[str]:
         found.append(
             f"{len(kept)} samples are not in {origin.folder}, and count as they were taken in before: {_some(kept)}."
         )
+    if isinstance(settings, Settings) and settings.stop_after:
+        found.append(f"Denoising stopped after step {settings.stop_after} of {settings.final}, so there are no scores.")
+    if mixed := [f"{name}: {' and '.join(ways)}" for name, ways in run.record.fast_paths.items() if len(ways) > 1]:
+        found.append(f"The samples were not all made by the same fast paths ({'; '.join(mixed)}).")
     if isinstance(settings, Settings) and settings.view == "noisy":
         found.append("These clips show the noisy latent, not the model's prediction.")
     return found + [MINI_CAVEAT] * (settings.model == "wan-mini")

@@ -34,7 +34,7 @@ def render_report(run: Run) -> str:
     """One page with no scripts and nothing from the network. It links to the clips beside it."""
     samples = {who: {row["step"]: row for row in rows} for who, rows in grouped(run.reading_rows(), *SAMPLE).items()}
     corrections = [pair for pair in run.pair_rows if pair.label == "wrong_to_right"]
-    settings = run.record.settings.model_dump()
+    settings = run.record.settings.model_dump(exclude_none=True)
     pages = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -69,6 +69,7 @@ def render_report(run: Run) -> str:
         | run.record.model_dump(include={"revision", "rater"})
         | (run.vlm.backend.model_dump(exclude={"kind", "model", "revision"}) if run.vlm else {})
         | (run.vlm.model_dump(exclude={"backend"}) if run.vlm else {})
+        | {f"fast path: {name}": " and ".join(ways) for name, ways in run.record.fast_paths.items()}
         | run.record.versions,
     )
 

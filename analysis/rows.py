@@ -9,7 +9,16 @@ from typing import Any, Literal, NamedTuple
 
 from trajprobe.analysis.lines import BriefReading, Line
 from trajprobe.probes.labels import Label, both_labels, same_answer
-from trajprobe.probes.records import ClipsRecord, Failure, InstanceRecord, OutsideSettings, RunRecord, Sample, State
+from trajprobe.probes.records import (
+    ClipsRecord,
+    Failure,
+    InstanceRecord,
+    OutsideSettings,
+    RunRecord,
+    Sample,
+    Settings,
+    State,
+)
 from trajprobe.probes.store import RunFolder, clip_place, overlay_place, rating_keys, vlm_key
 from trajprobe.probes.suites.vgi_tasks import DOMAINS, SKILLS, VGI
 from trajprobe.probes.verdicts import Judgement, Measure
@@ -161,8 +170,11 @@ class SampleRows:
 
     def _verdict(self) -> Row:
         settings, vlm, task = self._source.settings, self._vlm, self._sample.task
-        line = self._find("score", settings.final)
-        row = self._begin(settings.final, line)
+        if isinstance(settings, Settings) and settings.stop_after:
+            line, row = None, self._who | {"status": "stopped"}
+        else:
+            line = self._find("score", settings.final)
+            row = self._begin(settings.final, line)
         if settings.suite == VGI:
             row |= {"domain": DOMAINS.get(task, "other"), "skills": SKILLS.get(task, [])}
         if line and (reading := line.reading):

@@ -7,9 +7,9 @@ from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from trajprobe.analysis.collector import collector_paused
 from trajprobe.analysis.lines import Line
 from trajprobe.analysis.rows import Pair, Row, SampleRows, sample_rows
+from trajprobe.probes.collector import collector_paused
 from trajprobe.probes.records import RunRecord
 from trajprobe.probes.store import RunFolder
 from trajprobe.probes.verdicts import VlmSettings
@@ -23,6 +23,7 @@ class Run:
     """One rater's results. `readings` has a row for each planned snapshot, and `verdicts` for each planned sample.
 
     Their `status` is ok, error, unrated (decoded, but not judged), pending (not yet made) or missing (no file given).
+    A verdict is stopped if the run's denoising ends early.
     `pairs` has a row for each pair with a label, and `gaps` for each snapshot, pair or score that is not ok.
     Paths are relative to `path`.
 

@@ -1,7 +1,8 @@
-"""Time and peak memory of each command and Python call, in a process of its own, on a small and a large input.
+"""Time and peak memory of each command and Python call, in a process of its own, on small and large inputs.
 
     python benchmarks/interfaces.py [FOLDER]
 
+Runs are named by their number of samples. Memory is that of the largest single process.
 The runs and clips are left in FOLDER if one is given. Linux and macOS only.
 """
 
@@ -15,23 +16,18 @@ from pathlib import Path
 
 from planted import Case, Damage
 
+HERE = Path(__file__).resolve().parent
 BYTES_PER_UNIT = 1 if sys.platform == "darwin" else 1024
 TRACE = """
-import time, torch, trajprobe, diffusers, PIL.Image
+import diffusers, meters, statistics, trajprobe, PIL.Image
 pipe = diffusers.WanImageToVideoPipeline.from_pretrained(trajprobe.MINI_WEIGHTS)
-image = PIL.Image.open("small/instances/maze/maze_lv1_000/first_frame.png")
+image = PIL.Image.open("6/instances/maze/maze_lv1_000/first_frame.png")
 def call():
-    began = time.perf_counter()
     pipe(image, "Maze", width=112, height=112, num_frames=9, num_inference_steps=40, guidance_scale=1,
          max_sequence_length=8, output_type="latent")
-    return time.perf_counter() - began
-plain, traced = [], []
-for _ in range(15):
-    plain.append(call())
-    with trajprobe.trace(pipe):
-        traced.append(call())
-print(f"trace: {min(traced) / min(plain):.3f} times an untraced call (best of 15 each)")
+print(f"trace adds {statistics.median(meters.capture_share(pipe, call) for _ in range(9)):.2%} to a call")
 """
+FRAMES = "import trajprobe; run = trajprobe.load_run({!r}); run.pairs, run.readings, run.scores, run.gaps"
 
 
 def measure(name, *arguments):
@@ -51,13 +47,23 @@ def command(text, name=None):
 def main(folder):
     os.chdir(folder)
     command("--help")
-    for out, limit in (("small", 6), ("large", 117)):
-        command(f"--limit {limit} --out {out}")
-        command(f"--limit {limit} --out {out}", "  the same again, with nothing left to do")
+    for out in ("6", "117"):
+        stock = command(f"--limit {out} --stock --out {out}-stock")
+        print(f"  {stock / command(f'--limit {out} --out {out}'):.2f} times as fast as --stock")
+        same = Path(out, "pairs.csv").read_bytes() == Path(f"{out}-stock", "pairs.csv").read_bytes()
+        print(f"  pairs.csv is {'the same' if same else 'not the same'}")
+        command(f"--limit {out} --out {out}", "  the same again, with nothing left to do")
+        command(f"--limit {out} --stop-after 4 --out {out}-early")
+    command("--limit 117 --seeds 0-9 --out 1170")
+    command("--limit 117 --seeds 0-9 --out 1170", "  the same again, with nothing left to do")
+    measure("enlarge 117 to 11700", str(HERE / "large_run.py"), "117", "11700", "100")
+    for out in ("6", "117", "1170"):
         Path(out, "readings").rename(Path(out, ".readings"))
-        for verb in ("rate", "table", "report"):
-            command(f"{verb} {out}")
-        measure(f"load_run({out!r})", "-c", f"import trajprobe; trajprobe.load_run({out!r})")
+        command(f"rate {out}")
+    for out in ("6", "117", "1170", "11700"):
+        command(f"table {out}")
+        command(f"report {out}")
+        measure(f"load_run({out!r}), with its data frames", "-c", FRAMES.format(out))
     for seed, form in enumerate(["agent", "line", "pick"], 900):
         case = Case(seed, form, "none", (1280, 720))
         case.frames = 120
@@ -65,7 +71,9 @@ def main(folder):
         rules = {key: ",".join(map(str, value)) for key, value in case.rules.model_dump(exclude={"task"}).items()}
         options = " ".join(f"--{key} {value}" for key, value in rules.items())
         command(f"read clip.mp4 --task {case.rules.task} {options}", f"read, {form}, 120 frames of 1280x720")
-    subprocess.run([sys.executable, "-c", TRACE], check=True, stderr=subprocess.DEVNULL)
+    subprocess.run(
+        [sys.executable, "-c", TRACE], check=True, stderr=subprocess.DEVNULL, env=os.environ | {"PYTHONPATH": str(HERE)}
+    )
 
 
 if __name__ == "__main__":

@@ -105,7 +105,7 @@ MODELS = {
             guidance=1,
             negative_prompt="",
             text_tokens=8,
-            batch=4,
+            batch=8,
             decode_batch=8,
         ),
         Model(

@@ -1,10 +1,9 @@
 """A loaded model that is ready to sample: its prompts are encoded, its text encoders gone, the rest in place."""
 
 import gc
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -46,7 +45,6 @@ class Generator:
         self.texts = self._encode({*prompts, sampling.negative_prompt}, model.text_tokens)
         if not speed.stock:  # before offloading, whose hooks must be the outer ones
             adapter.accelerate(self._compiler)
-            _remember_last_image(adapter.pipe.vae)
         self._place()
         self.decoder = Decoder(adapter, stock=speed.stock, compiler=self._compiler, say=say)
 
@@ -115,17 +113,3 @@ class Generator:
             )
         else:
             pipe.to(placement.device)
-
-
-def _remember_last_image(vae: Any) -> None:
-    """An instance's seeds follow each other, and share its latents. What is encoded is the image and blank frames."""
-    encode: Callable[[torch.Tensor], Any] = vae.encode
-    image, encoded = torch.empty(0), None
-
-    def remembering(video: torch.Tensor) -> Any:
-        nonlocal image, encoded
-        if not torch.equal(first := video[:, :, 0].to("cpu", copy=True), image):
-            image, encoded = first, encode(video)
-        return encoded
-
-    vae.encode = remembering

@@ -49,9 +49,10 @@ class Hunyuan(Adapter):
         return dict(zip(_TEXT_ARGUMENTS, self.pipe.encode_prompt(text, device=device), strict=True))
 
     def accelerate(self, compiler: Compiler) -> None:
-        from trajprobe.models.fast import hunyuan_blocks
+        from trajprobe.models.fast import conditions, hunyuan_blocks
 
         hunyuan_blocks.install(self.pipe.transformer, compiler)
+        conditions.remember_last_images(self.pipe.vae)
 
     def call_options(
         self, images: list[Image.Image], noise: list[torch.Generator], sampling: Sampling

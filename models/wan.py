@@ -71,11 +71,12 @@ class Wan(Adapter):
         return {"prompt_embeds": embeds}
 
     def accelerate(self, compiler: Compiler) -> None:
-        from trajprobe.models.fast import wan_blocks
+        from trajprobe.models.fast import conditions, wan_blocks
 
         for expert in filter(None, (self.pipe.transformer, self.pipe.transformer_2)):
             wan_blocks.install(expert, compiler)
-        _prepare_one_by_one(self.pipe)
+        conditions.remember_last_images(self.pipe.vae)
+        conditions.allow_batches(self.pipe)
 
     def call_options(
         self, images: list[Image.Image], noise: list[torch.Generator], sampling: Sampling
@@ -85,17 +86,3 @@ class Wan(Adapter):
             return options | {"image": images[0], "generator": noise[0]}
         processor = self.pipe.video_processor
         return options | {"image": processor.numpy_to_pt(processor.pil_to_numpy(images)), "generator": noise}
-
-
-def _prepare_one_by_one(pipe: Any) -> None:
-    """Give each video of a batch its own image. The pipeline would give every image to each."""
-    prepare = pipe.prepare_latents
-
-    def prepare_each(images: torch.Tensor, count: int, *others: Any) -> Any:
-        if count == 1:
-            return prepare(images, count, *others)
-        *shape, noise, _, _ = others
-        each = [prepare(image[None], 1, *shape, generator=own) for image, own in zip(images, noise, strict=True)]
-        return tuple(map(torch.cat, zip(*each, strict=True)))
-
-    pipe.prepare_latents = prepare_each

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from rich.console import Console
 
 from trajprobe.models.fast.choice import Speed
+from trajprobe.probes.collector import collector_paused
 from trajprobe.probes.instances import check_instance, keep_instance
 from trajprobe.probes.plan import Plan, check_resume
 from trajprobe.probes.rate import rule_raters
@@ -33,7 +34,8 @@ def check_study(
                 check_instance(instance)
     if not (pending := pending_samples(run, plan)):
         return None
-    from trajprobe.probes.preflight import preflight
+    with collector_paused():
+        from trajprobe.probes.preflight import preflight
 
     checked = preflight(run, plan, len(pending), device, offload, speed)
     for heading, text in checked.summary.items():
@@ -66,17 +68,18 @@ def pending_samples(run: RunFolder, plan: Plan) -> list[Sample]:
 
 
 def _load(run: RunFolder, plan: Plan, checked: "Preflight", pending: list[Sample], console: Console) -> "Generator":
-    import diffusers
-    import transformers
+    with collector_paused():
+        import diffusers
+        import transformers
 
-    for library in (diffusers, transformers):
-        library.utils.logging.disable_progress_bar()
-    # Importing the pipelines remarks on torchvision, which is not used. Warnings about weights must still show.
-    transformers.logging.set_verbosity_error()
-    from trajprobe.models.families import FAMILIES
-    from trajprobe.models.generator import Generator
+        # Importing the pipelines remarks on torchvision, which is not used. Warnings about weights must still show.
+        transformers.logging.set_verbosity_error()
+        from trajprobe.models.families import FAMILIES
+        from trajprobe.models.generator import Generator
 
     transformers.logging.set_verbosity_warning()
+    for library in (diffusers, transformers):
+        library.utils.logging.disable_progress_bar()
     if isinstance(checked.source, Path):
         folder, revision = checked.source, plan.settings.weights
     else:

@@ -11,6 +11,8 @@ import threadpoolctl
 
 from trajprobe.probes.media import DECODERS
 
+NICENESS = 10  # where cores are short, the model comes first
+
 
 def worker_processes() -> ProcessPoolExecutor:
     """They start when there is work for them. Spawned, since a fork would share CUDA and the run's lock."""
@@ -19,6 +21,8 @@ def worker_processes() -> ProcessPoolExecutor:
 
 def _prepare() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the command to handle
+    if hasattr(os, "nice"):
+        os.nice(NICENESS)
     cv2.setNumThreads(1)
     threadpoolctl.threadpool_limits(1)
     threading.Thread(target=_end_with_parent, daemon=True).start()

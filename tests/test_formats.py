@@ -36,4 +36,5 @@ def test_a_format_1_run_is_extended_and_rated_by_a_vlm_without_loss(cli, server)
     assert cli("--steps 4 --at 1,2,4 --limit 3 --out moved", server.options).code == 0
     after = trajprobe.load_run(root)
     assert (after.record.format, len(after.pairs)) == (FORMAT, 6)
+    assert after.record.fast_paths["decoder"] == ["off", "streaming, float32"]
     pd.testing.assert_frame_equal(trajprobe.load_run(root, "rules").pairs, before.pairs)

@@ -118,24 +118,24 @@ def test_the_final_video_is_scored_even_if_not_probed(cli):
 
 
 def test_an_interrupted_run_resumes_to_the_same_files(cli, monkeypatch, forbid_loading):
-    cli("--steps 4 --limit 7 --out whole")
+    cli("--steps 4 --limit 11 --out whole")
     generate, made = Generator.generate, []
 
     def interrupt_the_second_batch(self, shots):
         made.extend(shot.noise_seed for shot in shots)
-        if len(made) == 6:
+        if len(made) == 10:
             raise KeyboardInterrupt
         return generate(self, shots)
 
     monkeypatch.setattr(Generator, "generate", interrupt_the_second_batch)
-    assert cli("--steps 4 --limit 6 --out run").code != 0
-    assert "2 of 6 samples are not made yet" in cli("table run").out
+    assert cli("--steps 4 --limit 10 --out run").code != 0
+    assert "2 of 10 samples are not made yet" in cli("table run").out
     with Path("run/readings/crashed.jsonl").open("a") as log:
         log.write('{"key": "cut off by a cra')
-    assert cli("--steps 4 --limit 7 --out run").code == 0
-    assert [made.count(seed) for seed in made[:4]] == [1] * 4
+    assert cli("--steps 4 --limit 11 --out run").code == 0
+    assert [made.count(seed) for seed in made[:8]] == [1] * 8
     forbid_loading()
-    assert cli("--steps 4 --limit 7 --out run").code == 0
+    assert cli("--steps 4 --limit 11 --out run").code == 0
     for name in ("pairs.csv", "scores.csv", "table7.csv"):
         assert Path("run", name).read_bytes() == Path("whole", name).read_bytes()
     assert "steps was 4, now 5" in cli("--steps 5 --out run").err

@@ -1,5 +1,7 @@
 """The command line. Each command imports what it needs when it runs, so that `--help` and `read` start quickly."""
 
+import atexit
+import gc
 import json
 import sys
 from pathlib import Path
@@ -231,6 +233,7 @@ def _flow(out: Path, rating: Group, dry_run: bool) -> "Flow":
 
 def main() -> None:
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]  # the arrows, in a log that is not UTF-8
+    atexit.register(gc.freeze)  # or Python takes a second to search the libraries for garbage as it ends
     try:
         app()
     except (ValueError, OSError) as error:

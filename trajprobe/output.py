@@ -9,12 +9,12 @@ import typer
 from rich.console import Console
 
 from trajprobe.analysis import scores
-from trajprobe.analysis.collector import collector_paused
 from trajprobe.analysis.notices import missing_names, notices
 from trajprobe.analysis.rows import having
 from trajprobe.analysis.run import load_run
 from trajprobe.analysis.tables import transitions
 from trajprobe.analysis.terminal import print_agreement, print_run
+from trajprobe.probes.collector import collector_paused
 from trajprobe.probes.progress import plain_console
 
 if TYPE_CHECKING:

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from diffusers.hooks import HookRegistry, ModelHook
 from diffusers.models.attention_dispatch import dispatch_attention_fn
+from torch.nn import functional
 
 from trajprobe.models.fast.heads import Rotary, rotate, split_heads
 
@@ -55,8 +56,17 @@ def _block(block: Any, x: torch.Tensor, text: torch.Tensor, modulation: torch.Te
     attended = block.attn1(modulated(block.norm1, scale, shift), None, None, rotary)
     x = torch.addcmul(x, attended.view_as(x), gate).type_as(x)
     x = x + block.attn2(block.norm2(x).flatten(1, 2), text, None, None).view_as(x)
-    fed = block.ffn(modulated(block.norm3, feed_scale, feed_shift))
+    widen, _, narrow = block.ffn.net
+    fed = narrow(_gelu(widen.proj(modulated(block.norm3, feed_scale, feed_shift))))
     return torch.addcmul(x, fed.view_as(x), feed_gate).type_as(x)
+
+
+def _gelu(x: torch.Tensor) -> torch.Tensor:
+    """The tanh form. As a sigmoid it takes a third of the time on a CPU, but half precision would round each pass."""
+    if not x.is_cpu or x.dtype != torch.float32:
+        return functional.gelu(x, approximate="tanh")
+    slope = math.sqrt(8 / math.pi)
+    return torch.addcmul(x.new_full((), slope), x, x, value=0.044715 * slope).mul_(x).sigmoid_().mul_(x)
 
 
 def _self_attention(attention: Any, x: torch.Tensor, text: None, mask: None, rotary: Rotary) -> torch.Tensor:

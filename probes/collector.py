@@ -1,4 +1,4 @@
-"""A pause of the garbage collector, which would otherwise walk a large run's rows again and again as they are made."""
+"""A pause of the garbage collector, which would otherwise walk a run's rows or a library's objects over and over."""
 
 import gc
 from collections.abc import Iterator
