@@ -26,12 +26,12 @@ from rich.console import Console
 from trajprobe.hooks.tap import tap
 from trajprobe.models.decoding import Decoder
 from trajprobe.models.families import FAMILIES
-from trajprobe.models.fast import decoder
-from trajprobe.models.fast.choice import Speed
+from trajprobe.models.fast import attention, decoder
+from trajprobe.models.fast.choice import ATTENTION, Speed
 from trajprobe.models.fast.planning import plan_speed
 from trajprobe.models.fast.support import Compiler
 from trajprobe.models.generator import Generator, Shot
-from trajprobe.models.resources import GB, Placement
+from trajprobe.models.resources import GB, Placement, working_memory
 from trajprobe.probes.loop import make_samples
 from trajprobe.probes.media import write_video
 from trajprobe.probes.plan import make_plan
@@ -41,7 +41,7 @@ from trajprobe.probes.suites.choice import SuiteChoice
 DEVICE = torch.device("cuda" if GPU else "cpu")
 HALF = decoder.half_precision(DEVICE, torch.float32) == torch.bfloat16  # without it, bfloat16 is too slow to time
 LAYERS = {"wan2.2": 40, "wan2.2-5b": 30, "hunyuanvideo-1.5": 54}
-SMALL_CLIP, FULL_STEPS, FULL_DECODES = ("160x96", 13), 40, 7
+SMALL_CLIP, FULL_STEPS, FULL_DECODES = ("128x96", 9), 40, 7
 
 
 class Twin:
@@ -92,6 +92,11 @@ def experts(pipe):
     return filter(None, (pipe.transformer, getattr(pipe, "transformer_2", None)))
 
 
+def half_of(vae):
+    """The half precision in which a study decodes with this VAE, as it was loaded."""
+    return torch.bfloat16 if vae.dtype == torch.float32 else vae.dtype
+
+
 def show(title, rows, headings):
     """The first row is the baseline. A time is followed by the baseline's over it."""
     print(f"  {title:30}" + "".join(f"{heading:>21}" for heading in [*headings, "peak memory"]))
@@ -104,7 +109,7 @@ def decode(twin):
     """HunyuanVideo's stock VAE tiles frames of over 256 pixels, as its docs advise."""
     adapter, rows = twin.adapter(), {}
     latents, compiler = twin.latents(adapter.pipe, twin.size, twin.sampling.frames), Compiler(GPU, print)
-    for dtype in (torch.float32, torch.bfloat16)[: 1 + HALF]:
+    for dtype in (torch.float32, half_of(adapter.pipe.vae))[: 1 + HALF]:
         adapter.pipe.to(DEVICE).vae.to(dtype)
         ways = {"stock": Decoder(adapter, stock=True), "ours": Decoder(adapter, dtype=dtype, compiler=compiler)}
         for name, way in ways.items():
@@ -114,12 +119,15 @@ def decode(twin):
 
 
 def memory(twin):
-    vae = twin.adapter().pipe.vae.to("meta", torch.bfloat16)
+    vae = twin.adapter().pipe.vae.to("meta", torch.float32)
     side, channels = vae.spatial_compression_ratio, vae.config.get("z_dim") or vae.config.latent_channels
-    for frames in (41, 121):
-        latents = torch.empty(1, channels, frames // 4 + 1, 720 // side, 1280 // side, device="meta", dtype=vae.dtype)
-        counted = counted_peak(lambda latents=latents: deque(decoder.stream(vae, latents), maxlen=0))
-        print(f"  Our decoder at 1280×720×{frames} in half precision, counted from shapes: {counted / GB:.1f} GB")
+
+    def counted(frames, dtype):
+        latents = torch.empty(1, channels, frames // 4 + 1, 720 // side, 1280 // side, device="meta", dtype=dtype)
+        return f"{counted_peak(lambda: deque(decoder.stream(vae, latents), maxlen=0)) / GB:.1f} GB at {frames} frames"
+
+    for dtype in (torch.bfloat16, torch.float32):
+        print(f"  Our decoder at 1280×720 in {dtype}, counted from shapes: {counted(41, dtype)}, {counted(121, dtype)}")
 
 
 def error(twin):
@@ -127,13 +135,15 @@ def error(twin):
     size, frames = ((256, 256), 17) if GPU else ((64, 32), 5)
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False), torch.no_grad():
         adapter = twin.adapter()
+        half = half_of(adapter.pipe.vae)
         vae = adapter.pipe.vae.to(DEVICE, torch.float32)
         latents = twin.latents(adapter.pipe, *((size, frames) if GPU else (twin.size, twin.sampling.frames))).to(DEVICE)
         ours = torch.cat(list(decoder.stream(vae, latents)), 1).movedim(-1, 1)
         off = (ours.clamp(-1, 1) - vae.decode(latents).sample.clamp(-1, 1)).abs().max()
         latents = twin.latents(adapter.pipe, size, frames)
-        exact, half = Decoder(adapter, stock=True).one(latents), Decoder(adapter, dtype=torch.bfloat16).one(latents)
-        print(f"  Our decode: float32 is off by at most {off:.1e}; bfloat16 is at {decibels(half, exact):.1f} dB")
+        exact = Decoder(adapter, stock=True).one(latents)
+        rounded = Decoder(adapter, dtype=half, compiler=Compiler(GPU, print)).one(latents)
+        print(f"  Our decode: float32 is off by at most {off:.1e}; {half} is at {decibels(rounded, exact):.1f} dB")
         x0 = {
             (stock, dtype): twin.generator(stock=stock, dtype=dtype, steps=1, frames=frames).generate([twin.shot(size)])
             for stock in (True, False)
@@ -167,7 +177,10 @@ def as_a_study(twin, generator):
 
 
 def sample(twin):
-    """With fewer than 40 steps, the last column adds the missing steps and decodes at their measured cost."""
+    """With fewer than 40 steps, the last column adds the missing steps and decodes at their measured cost.
+
+    That counts our last clip's encoding as well, which in a study overlaps with the next sample.
+    """
     rows = {}
     for name in ("stock", "stock at its best", "ours"):
         rows[name] = _sample(twin, name)
@@ -179,9 +192,11 @@ def _sample(twin, name):
     generator, ends = twin.generator(stock=name != "ours", deep=GPU), []
     pipe, make = generator.adapter.pipe, as_a_study if name == "ours" else by_hand
     if name == "stock at its best":
-        pipe.vae.to(torch.bfloat16 if HALF else torch.float32)
+        pipe.vae.to(half_of(pipe.vae) if HALF else torch.float32)
         for expert in experts(pipe):
             expert.compile_repeated_blocks()
+            if GPU and twin.model.family == "wan":  # HunyuanVideo's mask rules out the faster back ends
+                expert.set_attention_backend(ATTENTION[attention.fastest(DEVICE, torch.bfloat16, None)])
     memory = peak(lambda: make(twin, generator))  # also warms up and compiles
     with tap(pipe.scheduler, lambda _: ends.append(now())):
         _, plain = timed(lambda: generator.generate([replace(twin.shot(), first_frame=255 - twin.shot().first_frame)]))
@@ -192,7 +207,7 @@ def _sample(twin, name):
         share = capture_share(pipe, lambda: generator.generate([twin.shot()]))
         print(f"  Ours: {generator.fast_paths}, {generator.decoder.name}; capture adds {share:.3%}")
         if GPU:
-            planned = twin.model.working_bytes * np.prod(twin.size) * twin.sampling.frames
+            planned = working_memory(twin.model, 2, np.prod(twin.size), twin.sampling.frames)
             print(f"  Its memory is {memory / planned:.2f} of the estimate that chooses --offload")
     return step, whole, scaled, memory
 

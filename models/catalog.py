@@ -43,11 +43,13 @@ class Model:
     first_frame_in_latents: bool = False
     batch: int = 1  # samples denoised at once
     decode_batch: int = 1  # snapshots decoded at once
-    # For planning memory: billions of parameters, and estimated working bytes per pixel of every frame.
+    # For planning memory: billions of parameters, estimated working bytes per pixel of every frame,
+    # and the streaming decoder's working values per pixel of one frame.
     expert_billions: float = 0
     encoder_billions: float = 0
     vae_billions: float = 0
     working_bytes: int = 0
+    decoder_values: int = 0
 
     def choose_size(self, text: str | None) -> tuple[str, Tier]:
         """Check a `--size`; return its plain spelling and the nearest trained resolution."""
@@ -123,6 +125,7 @@ MODELS = {
             encoder_billions=5.68,
             vae_billions=0.13,
             working_bytes=420,
+            decoder_values=6000,
         ),
         Model(
             name="wan2.2-5b",
@@ -139,6 +142,7 @@ MODELS = {
             encoder_billions=5.68,
             vae_billions=0.71,
             working_bytes=230,
+            decoder_values=5900,
         ),
         Model(
             name="hunyuanvideo-1.5",
@@ -157,6 +161,7 @@ MODELS = {
             encoder_billions=7.7,
             vae_billions=1.26,
             working_bytes=500,
+            decoder_values=9100,
         ),
     ]
 }

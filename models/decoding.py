@@ -30,6 +30,7 @@ class Decoder:
         pipe = adapter.pipe
         self._adapter, self._vae, self._say, self._stock = adapter, pipe.vae, say, stock
         self._device = pipe._execution_device
+        self._settled = False  # after one video the way stays the same, or a pair's label could come from the change
         if not stock and (why := unknown_diffusers() or decoder.obstacle(pipe.vae)):
             self._fall_back(why)
         parts = (getattr(pipe, name, None) for name in ("transformer", "transformer_2", "vae"))
@@ -52,9 +53,10 @@ class Decoder:
     def batch(self, latents: torch.Tensor) -> np.ndarray:
         if not self._stock:
             try:
-                return self._streamed(latents)
+                videos, self._settled = self._streamed(latents), True
+                return videos
             except torch.OutOfMemoryError:
-                if not self._vae.use_tiling:
+                if self._settled or not self._vae.use_tiling:
                     raise
             self._fall_back("whole frames do not fit in memory, and its tiles may")
         scaled = self._adapter.denormalise(latents.to(self._device, self._vae.dtype))

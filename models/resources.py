@@ -36,17 +36,24 @@ def choose_device(model: Model, small: bool, asked: str | None) -> torch.device:
     return torch.device(asked)
 
 
-def choose_offload(model: Model, weight_bytes: int, pixels: int, free: float) -> Offload:
+def working_memory(model: Model, weight_bytes: int, area: int, frames: int) -> int:
+    """An estimate in bytes, for frames of `area` pixels. In a short clip the decoder needs the most."""
+    return area * max(model.working_bytes * frames, model.decoder_values * weight_bytes)
+
+
+def choose_offload(model: Model, weight_bytes: int, working: int, free: float) -> Offload:
     """The least offloading under which weights and working memory fit in `free` bytes."""
     expert = model.expert_billions * GB * weight_bytes
-    rest = model.vae_billions * GB * 4 + model.working_bytes * pixels + 2 * GB
+    rest = model.vae_billions * GB * 4 + working + 2 * GB
     if model.experts * expert + rest <= free:
         return "none"
     return "model" if expert + rest <= free else "group"
 
 
-def place(model: Model, small: bool, device: torch.device, dtype: str, pixels: int, asked: Offload | None) -> Placement:
-    """Plan for clips of `pixels` pixels over all frames, or refuse if the weights cannot be held."""
+def place(
+    model: Model, small: bool, device: torch.device, dtype: str, area: int, frames: int, asked: Offload | None
+) -> Placement:
+    """Plan for clips of this many frames of `area` pixels, or refuse if the weights cannot be held."""
     weight_bytes = getattr(torch, dtype).itemsize
     memory = psutil.virtual_memory()
     weights = (model.experts * model.expert_billions + model.encoder_billions + model.vae_billions) * GB * weight_bytes
@@ -58,12 +65,15 @@ def place(model: Model, small: bool, device: torch.device, dtype: str, pixels: i
         if asked == "model":
             raise ValueError("--offload model needs a GPU")
         return Placement("cpu", asked or "none", "cpu", f"CPU, {memory.available / GB:.0f} GB of RAM free")
+    if device.index is not None:  # offloading waits for its copies on the current device, whichever they go to
+        torch.cuda.set_device(device)
+    working = working_memory(model, weight_bytes, area, frames)
     free, _ = torch.cuda.mem_get_info(device)
     encoder_fits = small or model.encoder_billions * GB * weight_bytes + 2 * GB <= free
-    offload = asked or ("none" if small else choose_offload(model, weight_bytes, pixels, free))
+    offload = asked or ("none" if small else choose_offload(model, weight_bytes, working, free))
     description = f"{torch.cuda.get_device_name(device)}, {free / GB:.0f} GB free, offload {offload}"
-    if not small and model.working_bytes * pixels > free:
-        description += f"; may run out of memory, as a clip needs about {model.working_bytes * pixels / GB:.0f} GB"
+    if not small and working > free:
+        description += f"; may run out of memory, as a clip needs about {working / GB:.0f} GB"
     return Placement(str(device), offload, str(device) if encoder_fits else "cpu", description)
 
 

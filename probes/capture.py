@@ -21,7 +21,6 @@ from trajprobe.probes.store import RunFolder, file_digest, whole
 _LIBRARIES = ("probe-trajectory", "torch", "diffusers", "transformers", "av", "numpy")
 
 Snapshots = dict[int, Snapshot]
-Video = tuple[np.ndarray, str]  # the frames, and the decoder that made them
 
 
 def noise_seed(sample: Sample) -> int:
@@ -78,7 +77,7 @@ class Camera:
             latents = {f"step_{step}": one.latents.contiguous() for step, one in snapshots.items()}
             save_file(latents, partial / "snapshots.safetensors")
 
-    def videos(self, sample: Sample) -> Iterator[Video]:
+    def videos(self, sample: Sample) -> Iterator[np.ndarray]:
         """Decodes each when it is asked for."""
         folder, decoder = self._run.sample(sample), self.generator.decoder
         try:
@@ -87,19 +86,16 @@ class Camera:
             raise ValueError(f"its snapshots are damaged ({error}); delete {folder} to capture it again") from error
         steps = torch.cat([latents[f"step_{step}"] for step in self._plan.settings.captured])
         for batch in steps.split(self._plan.model.decode_batch):
-            for video in decoder.batch(batch):
-                yield video, decoder.name
+            yield from decoder.batch(batch)
 
-    def write(self, sample: Sample, videos: Iterator[Video]) -> None:
+    def write(self, sample: Sample, videos: Iterator[np.ndarray]) -> None:
         with whole(self._run.clips(sample), folder=True) as partial:
-            digests, decoders = {}, set()
-            for step, (video, decoder) in zip(self._plan.settings.captured, videos, strict=True):
+            digests = {}
+            for step, video in zip(self._plan.settings.captured, videos, strict=True):
                 path = partial / self._run.clip(sample, step).name
                 write_video(path, video, self._plan.model.fps)
                 digests[step] = file_digest(path)
-                decoders.add(decoder)
-            if len(decoders) > 1:  # a pair's label must not come from a change of decoder
-                raise ValueError("the decoder changed between two of its steps")
+            decoder = self.generator.decoder.name
             self._note({"decoder": decoder})
             (partial / "clips.json").write_bytes(ClipsRecord(clips=digests, decoder=decoder).to_bytes())
 

@@ -7,14 +7,15 @@ from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from typing import Literal
 
+import numpy as np
 import torch
 from rich.console import Console
 
 from trajprobe.models.fast.choice import OFF
 from trajprobe.models.generator import Generator, Shot
-from trajprobe.probes.capture import Camera, Video
+from trajprobe.probes.capture import Camera
 from trajprobe.probes.instances import keep_instance
-from trajprobe.probes.overlap import Backlog, hand_over
+from trajprobe.probes.overlap import Backlog, Conveyor
 from trajprobe.probes.plan import Plan
 from trajprobe.probes.progress import progress
 from trajprobe.probes.records import Failure, Sample
@@ -22,7 +23,7 @@ from trajprobe.probes.schema import describe
 from trajprobe.probes.store import RunFolder, write_whole
 
 FAILURES_IN_A_ROW = 3
-WAITING_VIDEOS = 2  # for the encoder, of each sample in hand; one takes 0.3 GB at 720p
+WAITING_VIDEOS = 7  # for the encoder: a usual sample's, of 0.3 GB each at 720p
 
 
 def make_samples(
@@ -67,6 +68,7 @@ class _Loop:
     ) -> None:
         self._run, self._plan, self._camera = run, plan, camera
         self._writer, self._rate, self._console = writer, rate, console
+        self._conveyor = Conveyor(writer, WAITING_VIDEOS)
         self._failures: dict[Sample, Failure] = {}
         self._in_a_row = 0
         self.backlog: Backlog[Sample] = Backlog(2 * camera.generator.batch - 1, self._settle)
@@ -79,11 +81,7 @@ class _Loop:
             work = None
             if sample not in self._failures:
                 with self._attempt("decode", sample):
-                    work = (
-                        self._writer.submit(write, videos)
-                        if apart
-                        else hand_over(videos, write, self._writer, WAITING_VIDEOS)
-                    )
+                    work = self._writer.submit(write, videos) if apart else self._conveyor.hand_over(videos, write)
             if work is None:
                 self._camera.generator.adapter.pipe.maybe_free_model_hooks()
                 self.backlog.finish()
@@ -105,7 +103,7 @@ class _Loop:
                 with self._attempt("capture", sample):
                     self._camera.keep(sample, snapshots)
 
-    def _write(self, sample: Sample, videos: Iterator[Video]) -> None:
+    def _write(self, sample: Sample, videos: Iterator[np.ndarray]) -> None:
         self._camera.write(sample, videos)
         self._rate(sample)
 

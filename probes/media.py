@@ -14,7 +14,8 @@ from PIL import Image, ImageOps
 
 MAX_PIXELS = 8192 * 8192
 MAX_FRAMES = 2000
-DECODERS = min(os.cpu_count() or 1, 8)  # threads that may decode files at once
+_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+DECODERS = min(_CORES, 8)  # threads or processes that may decode files at once
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp")
 VIDEO_SUFFIXES = (".mp4", ".mov", ".webm", ".mkv")
 _SMALL = 240  # frames of fewer rows take less time to code than threads take to start

@@ -3,7 +3,8 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future
-from queue import Queue
+from queue import SimpleQueue
+from threading import Semaphore
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
@@ -27,24 +28,36 @@ class Backlog(Generic[T]):
             self._settle(*self._open.popleft())
 
 
-def hand_over(items: Iterable[T], take: Callable[[Iterator[T]], R], pool: Executor, waiting: int) -> Future[R]:
-    """Make the items in this thread while `take` gets them in the pool's, with at most `waiting` in between.
+class Conveyor:
+    """Carries items from this thread to a pool's, with at most `waiting` on their way at any time."""
 
-    If making one fails, `take` sees them end early, and the error is raised here.
-    """
-    queue: Queue[list[T]] = Queue(waiting)
-    arriving = (item for (item,) in iter(queue.get, []))
+    def __init__(self, pool: Executor, waiting: int) -> None:
+        self._pool, self._room = pool, Semaphore(waiting)
 
-    def work() -> R:
+    def hand_over(self, items: Iterable[T], take: Callable[[Iterator[T]], R]) -> Future[R]:
+        """Make the items here while `take` gets them there.
+
+        If making one fails, `take` sees them end early, and the error is raised here.
+        """
+        queue: SimpleQueue[list[T]] = SimpleQueue()
+
+        def arrive() -> Iterator[T]:
+            for (item,) in iter(queue.get, []):
+                self._room.release()
+                yield item
+
+        def work() -> R:
+            arriving = arrive()
+            try:
+                return take(arriving)
+            finally:
+                deque(arriving, maxlen=0)  # or the room that they fill would never be free
+
         try:
-            return take(arriving)
+            taken = self._pool.submit(work)
+            for item in items:
+                self._room.acquire()
+                queue.put([item])
         finally:
-            deque(arriving, maxlen=0)  # or this thread would wait for room for ever
-
-    taken = pool.submit(work)
-    try:
-        for item in items:
-            queue.put([item])
-    finally:
-        queue.put([])
-    return taken
+            queue.put([])  # this must never wait: Ctrl-C would lose it, and `take` would not end
+        return taken

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from trajprobe.models import resources, weights
 from trajprobe.models.catalog import MINI_WEIGHTS
-from trajprobe.models.fast.choice import Speed
+from trajprobe.models.fast.choice import OFF, Speed
 from trajprobe.models.fast.planning import plan_speed
 from trajprobe.models.resources import GB, Offload, Placement
 from trajprobe.probes.plan import Plan
@@ -31,10 +31,16 @@ def preflight(
     width, height = model.frame_size(settings.size, model.choose_size(settings.size)[1].size)
     pixels = width * height * sampling.frames
     placement = resources.place(
-        model, small, resources.choose_device(model, small, device), sampling.dtype, pixels, offload
+        model,
+        small,
+        resources.choose_device(model, small, device),
+        sampling.dtype,
+        width * height,
+        sampling.frames,
+        offload,
     )
     record = run.record() if run.has_samples() else None
-    earlier = record.fast_paths.get("attention", []) if record else []
+    earlier = [name for name in record.fast_paths.get("attention", []) if name != OFF] if record else []
     speed, paths = plan_speed(asked, placement.device, sampling.dtype, small, earlier[-1] if earlier else None)
     disk = {run.root: pending * len(settings.captured) * pixels * _DISK_BYTES}
     source = plan.folder or weights.HubWeights(settings.weights, record.revision if record else None)

@@ -48,14 +48,14 @@ def cli(capsys, monkeypatch, tmp_path):
 
 @pytest.fixture(scope="session")
 def tiny_weights(tmp_path_factory):
-    """The folder of a large model's tiny twin, by name."""
+    """The folder of a large model's tiny twin, by name, or of the one with `real` widths."""
 
     @cache
-    def folder(name):
+    def folder(name, real=False):
         import twins
 
         path = tmp_path_factory.mktemp("weights")
-        twins.build(name).save_pretrained(path)
+        twins.build(name, real).save_pretrained(path)
         return path
 
     return folder
@@ -70,10 +70,10 @@ def generator(tiny_weights):
     from trajprobe.models.generator import Generator
     from trajprobe.models.resources import Placement
 
-    def make(name, dtype="float32", device="cpu", offload="none", steps=4, say=pytest.fail, **speed):
+    def make(name, dtype="float32", device="cpu", offload="none", steps=4, say=pytest.fail, real=False, **speed):
         model = MODELS[name]
         sampling = Sampling(steps, 5, model.guidance, 5, model.negative_prompt, dtype)
-        adapter = FAMILIES[model.family].load(tiny_weights(name), sampling, device)
+        adapter = FAMILIES[model.family].load(tiny_weights(name, real), sampling, device)
         placement, prompts = Placement(device, offload, device, ""), ["a maze", "another, longer one"]
         return Generator(adapter, model, sampling, placement, Speed(**speed), prompts, say)
 

@@ -13,6 +13,8 @@ from meters import counted_peak, decibels
 from torch.nn import functional
 
 import trajprobe
+from trajprobe.models.decoding import Decoder
+from trajprobe.models.families import adapter_for
 from trajprobe.models.fast import decoder, layers, winograd
 from trajprobe.models.fast.scratch import Scratch
 from trajprobe.models.fast.support import Compiler
@@ -124,6 +126,7 @@ class Silent(torch.nn.Module):
         (lambda vae, _: vae.decoder.conv_out.register_forward_hook(lambda _, __, x: -x), "conv_out is hooked"),
         (lambda vae, _: setattr(vae.decoder, "conv_out", Silent()), "conv_out is hooked, offloaded or replaced"),
         (lambda vae, _: vae.enable_group_offload("cpu", "cpu", "leaf_level"), "offloaded"),
+        (lambda vae, _: setattr(vae, "_decode", vae.tiled_decode), "a decoder of its own"),
         (lambda _, patch: patch.setattr(diffusers, "__version__", "0.99.0"), "know Diffusers 0.44, not 0.99.0"),
     ],
 )
@@ -139,10 +142,12 @@ def test_a_tiled_vae_is_used_only_when_memory_runs_out(pipe, monkeypatch):
         raise torch.OutOfMemoryError
 
     latents = latents_of(4, 1, 6, 6)
-    whole = trajprobe.decode(pipe, latents)
+    whole, in_use = trajprobe.decode(pipe, latents), Decoder(adapter_for(pipe))
     pipe.vae.enable_tiling(32, 32, 16, 16)
-    assert np.array_equal(trajprobe.decode(pipe, latents), whole)
+    assert np.array_equal(in_use.one(latents), whole)
     monkeypatch.setattr(decoder, "stream", run_out)
+    with pytest.raises(torch.OutOfMemoryError):  # its videos must all be alike
+        in_use.one(latents)
     with pytest.warns(UserWarning, match="do not fit in memory"):
         assert np.array_equal(trajprobe.decode(pipe, latents), trajprobe.decode(pipe, latents, stock=True))
     pipe.vae.disable_tiling()

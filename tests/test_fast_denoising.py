@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 import torch
 from diffusers.models import attention_dispatch
-from meters import relative_error
+from meters import decibels, relative_error
 
 from trajprobe.models.fast import attention, hunyuan_blocks, wan_blocks
-from trajprobe.models.fast.choice import ATTENTION
+from trajprobe.models.fast.choice import ATTENTION, Speed
+from trajprobe.models.fast.planning import plan_speed
 from trajprobe.models.fast.support import Compiler
 from trajprobe.models.generator import Shot
 
@@ -57,6 +58,20 @@ def test_one_compiled_graph_serves_every_block_prompt_and_shape(generator, name,
     ours.generate(SHOTS[:1])
     with torch.compiler.set_stance("fail_on_recompile"):
         assert max(errors(ours, generator(name, device=device))) < 1e-3
+    assert ours.fast_paths["compile"] == "on"
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("offload", ["none", "model", "group"])
+def test_a_studys_defaults_on_a_gpu_are_as_exact_as_stock_at_real_widths(generator, large_model, offload):
+    torch.compiler.reset()
+    common = {"device": "cuda", "steps": 2, "real": True}
+    exact, stock = (generator(large_model, dtype, stock=True, **common) for dtype in ("float32", "bfloat16"))
+    speed, _ = plan_speed(Speed(), "cuda", "bfloat16", False, None)
+    ours = generator(large_model, "bfloat16", offload=offload, **vars(speed), **common)
+    assert np.mean(errors(ours, exact)) < 1.1 * np.mean(errors(stock, exact))
+    latents = exact.generate(SHOTS[:1])
+    assert decibels(ours.decoder.one(latents), exact.decoder.one(latents)) > 40
     assert ours.fast_paths["compile"] == "on"
 
 

@@ -2,6 +2,7 @@
 
 import errno
 import json
+import signal
 import subprocess
 import sys
 import threading
@@ -19,7 +20,7 @@ from safetensors.torch import load_file
 import trajprobe
 from trajprobe.models.generator import Generator
 from trajprobe.probes import capture, rate
-from trajprobe.probes.overlap import Backlog, hand_over
+from trajprobe.probes.overlap import Backlog, Conveyor
 
 
 def fast_paths(run):
@@ -79,6 +80,7 @@ def test_stopping_early_gives_the_full_runs_first_steps_and_no_scores(cli, serve
     pd.testing.assert_frame_equal(early.pairs, full.pairs[full.pairs.to_step <= 4].reset_index(drop=True))
     assert list(early.scores.status) == ["stopped"] * 2 and early.scores.final.isna().all() and early.gaps.empty
     assert "stop_after was 4, now None" in cli("--steps 12 --at 1-4 --limit 2 --out early").err
+    assert "made with --stop-after" in cli("export early out").err
     assert cli("rate early", server.options).code == 0
     assert list(trajprobe.load_run("early").scores.status) == ["stopped"] * 2
 
@@ -177,9 +179,27 @@ def test_handing_over_keeps_few_items_waiting():
         return len(ahead)
 
     with ThreadPoolExecutor(1) as pool:
-        assert hand_over((made.append(n) or n for n in range(30)), take, pool, 2).result() == 30
+        conveyor = Conveyor(pool, 2)
+        assert isinstance(conveyor.hand_over(range(30), lambda _: 1 / 0).exception(), ZeroDivisionError)
+        assert conveyor.hand_over((made.append(n) or n for n in range(30)), take).result() == 30
         assert max(ahead) <= 4
-        assert isinstance(hand_over(range(30), lambda _: 1 / 0, pool, 2).exception(), ZeroDivisionError)
+
+
+def test_ctrl_c_while_the_conveyor_is_full_ends_the_taker():
+    go, ended = threading.Event(), threading.Event()
+
+    def take(items):
+        time.sleep(0.1)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        go.wait()
+        list(items)
+        ended.set()
+
+    with ThreadPoolExecutor(1) as pool:
+        with pytest.raises(KeyboardInterrupt):
+            Conveyor(pool, 2).hand_over(range(5), take)
+        go.set()
+        assert ended.wait(30)
 
 
 def test_a_backlog_settles_in_order_and_within_its_limit():

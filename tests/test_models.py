@@ -5,6 +5,7 @@ import shutil
 from dataclasses import replace
 from types import SimpleNamespace
 
+import diffusers
 import huggingface_hub
 import numpy as np
 import pytest
@@ -12,11 +13,13 @@ import torch
 import twins
 from hypothesis import given
 from hypothesis import strategies as st
+from meters import counted_peak
 from PIL import Image
 
 import trajprobe
 from trajprobe.models import resources, weights
 from trajprobe.models.catalog import MODELS, WAN_NEGATIVE_PROMPT
+from trajprobe.models.fast import decoder
 from trajprobe.models.fit import Fit, crop
 from trajprobe.models.generator import Shot
 
@@ -87,12 +90,31 @@ def test_offloading_changes_no_pixel(generator, large_model, device, offload):
 
 @pytest.mark.parametrize(("free", "expected"), [(84, "none"), (48, "model"), (24, "group")])
 def test_offload_follows_free_memory(free, expected):
-    assert resources.choose_offload(MODELS["wan2.2"], 2, 832 * 480 * 81, free * 1e9) == expected
+    working = resources.working_memory(MODELS["wan2.2"], 2, 832 * 480, 81)
+    assert resources.choose_offload(MODELS["wan2.2"], 2, working, free * 1e9) == expected
+
+
+def test_the_plan_for_a_short_clip_has_room_for_the_decoder():
+    with torch.device("meta"):
+        vae, latents = diffusers.AutoencoderKLWan(), torch.empty(1, 16, 5, 60, 104, dtype=torch.bfloat16)
+        needed = counted_peak(lambda: sum(1 for _ in decoder.stream(vae, latents)))
+    assert resources.working_memory(MODELS["wan2.2"], 2, 832 * 480, 17) == pytest.approx(needed, rel=0.1)
+
+
+def test_a_numbered_gpu_becomes_the_current_one(monkeypatch):
+    current = []
+    monkeypatch.setattr(torch.cuda, "set_device", current.append)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (24e9, 24e9))
+    monkeypatch.setattr(torch.cuda, "get_device_name", str)
+    resources.place(MODELS["wan-mini"], True, torch.device("cuda:1"), "float32", 1, 1, "group")
+    assert current == [torch.device("cuda:1")]
 
 
 def test_too_little_memory_or_disk_is_refused(tmp_path):
     with pytest.raises(ValueError, match="GB of RAM"):
-        resources.place(replace(MODELS["wan2.2"], expert_billions=1e5), False, torch.device("cpu"), "bfloat16", 1, None)
+        resources.place(
+            replace(MODELS["wan2.2"], expert_billions=1e5), False, torch.device("cpu"), "bfloat16", 1, 1, None
+        )
     most = 0.6 * shutil.disk_usage(tmp_path).free
     resources.require_disk({tmp_path / "not" / "yet": most})
     with pytest.raises(ValueError, match="GB of disk"):

@@ -10,6 +10,7 @@ from trajprobe.models.fast import hunyuan_decoder, layers, wan_decoder
 from trajprobe.models.fast.layers import Layer, Workshop
 
 FRAMES_AT_ONCE = 4  # in each stage, give or take one
+_LARGE_FRAME = 50e6  # bytes; in float32, two of these go at once
 
 _STAGES = {AutoencoderKLWan: wan_decoder.stages, AutoencoderKLHunyuanVideo15: hunyuan_decoder.stages}
 _MODULES = ("torch.nn.modules.", "diffusers.models.autoencoders.")
@@ -17,7 +18,7 @@ _MODULES = ("torch.nn.modules.", "diffusers.models.autoencoders.")
 
 def obstacle(vae: Any) -> str | None:
     """Why reading this VAE's weights would not give what calling it gives."""
-    if type(vae) not in _STAGES or "decode" in vars(vae):
+    if type(vae) not in _STAGES or vars(vae).keys() & {"decode", "_decode", "tiled_decode"}:
         return f"this {type(vae).__name__} has a decoder of its own"
     for name, module in vae.named_modules():
         if not name.startswith(("decoder", "post_quant_conv")):
@@ -50,5 +51,6 @@ def _through(stages: list[Layer], x: torch.Tensor) -> Iterator[torch.Tensor]:
     if not stages:
         yield x
         return
-    for piece in x.tensor_split(max(round(x.shape[1] / FRAMES_AT_ONCE), 1), 1):
+    large = x.dtype == torch.float32 and x[:, 0].nbytes > _LARGE_FRAME
+    for piece in x.split(2, 1) if large else x.tensor_split(max(round(x.shape[1] / FRAMES_AT_ONCE), 1), 1):
         yield from _through(stages[1:], stages[0](piece))

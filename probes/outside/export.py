@@ -4,6 +4,7 @@ import re
 import shutil
 from pathlib import Path
 
+from trajprobe.probes.records import Settings
 from trajprobe.probes.store import RunFolder, file_digest, whole
 
 
@@ -13,6 +14,8 @@ def export_videos(run: RunFolder, out: Path, name: str | None) -> tuple[int, int
     The judge knows no seeds, so with several each becomes a model of its own.
     """
     record = run.record()
+    if isinstance(record.settings, Settings) and record.settings.stop_after:
+        raise ValueError(f"{run.root} has no final videos: it was made with --stop-after")
     model = re.sub(r"[^A-Za-z0-9]+", "_", name or record.settings.model).strip("_") or "model"
     several, copies = len({sample.seed for sample in record.samples}) > 1, {}
     for sample in record.samples:
