@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from trajprobe.models.catalog import Model, Tier
+from trajprobe.models.errors import first_line
 
 SMALL_BYTES = 2 * 10**9  # weights below this run on a CPU, and need no memory plan
 _BLOCK, _BLOCKS = 2**16, 256
@@ -95,7 +96,7 @@ def hub_snapshot(repo: str, advice: str, **options: Any) -> Any:
     try:
         return snapshot_download(repo, **options)
     except Exception as error:  # the hub's HTTP client has exceptions of its own
-        cause = str(error.__cause__ or error).strip().partition("\n")[0]
+        cause = first_line(error.__cause__ or error)
         raise ValueError(f"cannot get {repo} from the hub ({cause}); {advice}") from error
 
 

@@ -17,7 +17,7 @@ from trajprobe.probes.progress import progress
 from trajprobe.probes.records import Rating, Rules, Sample
 from trajprobe.probes.rules import RATER, Reader, reader_for
 from trajprobe.probes.schema import describe
-from trajprobe.probes.store import RunFolder, StoredClip, rating_key, whole
+from trajprobe.probes.store import RunFolder, StoredClip, rating_keys, whole
 from trajprobe.probes.workers import worker_processes
 
 FEW_SAMPLES = 8  # up to this many are rated by a thread, which takes no time to start
@@ -69,7 +69,8 @@ def _job(run: RunFolder, sample: Sample, known: dict[str, Rating]) -> _Job | Non
     instance = run.instance_record(sample)
     if instance is None or instance.rules is None:
         return None
-    clips = {rating_key(clip.digest, instance, RATER): clip for clip in run.stored_clips(sample).values()}
+    key_for = rating_keys(instance, RATER)
+    clips = {key_for(clip.digest): clip for clip in run.stored_clips(sample).values()}
     unread = {key: clip for key, clip in clips.items() if key not in known or not known[key].reading}
     return _Job(run.first_frame(sample), instance.rules, instance.box, unread) if unread else None
 

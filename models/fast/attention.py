@@ -8,6 +8,7 @@ import torch
 from diffusers import attention_backend
 from diffusers.models.attention_dispatch import dispatch_attention_fn
 
+from trajprobe.models.errors import first_line
 from trajprobe.models.fast.choice import ATTENTION
 
 _HEADS, _WIDTH = 16, 128
@@ -29,8 +30,7 @@ def trial(name: str, device: torch.device, dtype: torch.dtype) -> float:
                 answer = dispatch_attention_fn(*inputs)[0, -_CHECKED:].cpu()  # the copy waits for the device
                 times.append(time.perf_counter() - began)
     except Exception as error:  # each library has exceptions of its own
-        cause = str(error).strip().partition("\n")[0]
-        raise ValueError(f"--attention {name} does not run on {device}: {cause}") from error
+        raise ValueError(f"--attention {name} does not run on {device}: {first_line(error)}") from error
     query, key, value = inputs[:, 0].double().transpose(1, 2)
     expected = (((query[:, -_CHECKED:] @ key.mT) * _WIDTH**-0.5).softmax(-1) @ value).transpose(0, 1).cpu()
     if not (off := (answer - expected).norm() / expected.norm()) <= _MOST_ERROR[dtype]:

@@ -6,6 +6,8 @@ from typing import Any
 import diffusers
 import torch
 
+from trajprobe.models.errors import first_line
+
 CHECKED_DIFFUSERS = ("0.44",)  # whose modules the fast paths have been compared with
 
 Say = Callable[[str], None]
@@ -36,8 +38,8 @@ class Compiler:
                 try:
                     return compiled(*arguments)
                 except torch._dynamo.exc.TorchDynamoException as error:
-                    self.on, cause = False, str(error).strip().partition("\n")[0]
-                    self._say(f"Going on without torch.compile, which failed: {cause}")
+                    self.on = False
+                    self._say(f"Going on without torch.compile, which failed: {first_line(error)}")
             return function(*arguments)
 
         return run
