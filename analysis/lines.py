@@ -59,6 +59,10 @@ class Line:
         self.reading = BriefReading(rating.reading, points) if ok and rating.reading else None
         self.comparison, self.judgement = (rating.comparison, rating.judgement) if ok else (None, None)
 
+    @property
+    def taken_back(self) -> bool:
+        return self.error is None and not (self.reading or self.comparison or self.judgement)
+
 
 @lru_cache(maxsize=4096)
 def _scores(comp: float, *violations: tuple[str, int]) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 from trajprobe.analysis.lines import BriefReading, Line
 from trajprobe.probes.labels import Label, both_labels, same_answer
 from trajprobe.probes.records import (
+    PERSON,
     ClipsRecord,
     Failure,
     InstanceRecord,
@@ -36,8 +37,8 @@ class Pair(NamedTuple):
     to_step: int
     label: Label
     level: str
-    from_state: State
-    to_state: State
+    from_state: State | None  # a label file need not give them
+    to_state: State | None
     label_several_as_wrong: Label | None
 
 
@@ -59,7 +60,7 @@ class Source:
     def __init__(self, folder: RunFolder, record: RunRecord, lines: dict[str, Line]) -> None:
         self.folder, self.settings, self.vlm, self.rater = folder, record.settings, record.vlm, record.rater or ""
         self.captured, self.intervals = record.settings.captured, list(pairwise(record.settings.at))
-        self.lines = lines
+        self.lines, self.by_person = lines, self.rater.startswith(PERSON)
         self._facts: dict[int, Row] = {}
         self._instances: dict[tuple[str, str], tuple[InstanceRecord, Callable[[str], str]] | None] = {}
 
@@ -85,7 +86,7 @@ class SampleRows:
 
     def __init__(self, source: Source, sample: Sample, clips: ClipsRecord | None, facts: dict[int, Row]) -> None:
         self._source, self._sample, self._facts = source, sample, facts
-        self._vlm = source.vlm
+        self._vlm, self._by_rules = source.vlm, not (source.vlm or source.by_person)
         self._who = {"model": source.settings.model, **vars(sample)}
         instance = source.instance(sample)
         self._digests, self._names = (clips.clips, clips.names) if clips and instance else ({}, {})
@@ -106,7 +107,7 @@ class SampleRows:
                 row |= {"state": reading.state, "answer": reading.answer, "evidence": reading.evidence}
                 if self._vlm:
                     row["votes"] = reading.votes
-                else:
+                elif self._by_rules:
                     row |= reading.scores()
                     row["violations"], row["overlay"] = reading.violations, overlay_place(line.key)
             yield row
@@ -116,9 +117,10 @@ class SampleRows:
         source, digest = self._source, self._digests.get(step)
         if digest is None:
             line = None
-        elif self._vlm:
+        elif not self._by_rules:
             digests = [digest] if other is None else [digest, self._digests[other]]
-            line = source.lines.get(vlm_key(kind, digests, self._sample, self._instance, source.rater))
+            asked = "state" if kind == "score" and source.by_person else kind
+            line = source.lines.get(vlm_key(asked, digests, self._sample, self._instance, source.rater))
         else:
             line = source.lines.get(self._rule_key(digest))
         if line is None or line.error is not None:
@@ -153,14 +155,14 @@ class SampleRows:
             if one not in read or other not in read:
                 continue
             before, after = read[one], read[other]
-            same = partial(self._compared, one, other) if self._vlm else same_answer
+            same = same_answer if self._by_rules else partial(self._compared, one, other)
             label, lenient = both_labels(before, after, same)
             if label:
                 rows.append(Pair._make((*who, one, other, label, level, before.state, after.state, lenient)))
         return rows
 
     def _compared(self, one: int, other: int, before: BriefReading, after: BriefReading) -> bool | None:
-        """A VLM's answers are free text, so only its own comparison of the two clips can tell."""
+        """Only a VLM's or a person's own comparison of the two clips can tell."""
         if self._digests[one] == self._digests[other]:
             return True
         if "several" in (before.state, after.state):
@@ -178,6 +180,8 @@ class SampleRows:
         if settings.suite == VGI:
             row |= {"domain": DOMAINS.get(task, "other"), "skills": SKILLS.get(task, [])}
         if line and (reading := line.reading):
+            if not self._by_rules:  # a person gives no scores, but `right` means what strict success does
+                return row | {"strict": reading.state == "right"}
             row |= reading.scores()
             strict = row["comp"] == 1 and row["rub"] == 1
             return row | {"violations": reading.violations, "evidence": reading.evidence, "strict": strict}

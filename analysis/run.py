@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from trajprobe.analysis.lines import Line
 from trajprobe.analysis.rows import Pair, Row, SampleRows, sample_rows
 from trajprobe.probes.collector import collector_paused
-from trajprobe.probes.records import RunRecord
+from trajprobe.probes.records import PERSON, RunRecord
 from trajprobe.probes.store import RunFolder
 from trajprobe.probes.verdicts import VlmSettings
 
@@ -96,14 +96,15 @@ def load_run(path: str | Path, rater: str | None = None) -> Run:
     `rater` is the beginning of the name of one that has rated the run. By default it is the last to have done so.
     """
     folder = RunFolder(Path(path))
-    record, lines = folder.record(), folder.newest(Line)
+    record = folder.record()
+    lines = {key: line for key, line in folder.newest(Line).items() if not line.taken_back}
     if rater:
         record = record.model_copy(update={"rater": _full_name(rater, record, lines.values())})
     return Run(folder.root, record, sample_rows(folder, record, lines))
 
 
 def _full_name(start: str, record: RunRecord, lines: Iterable[Line]) -> str:
-    names = [*sorted({one.rater for one in lines if one.rater.startswith("rules/")}), *record.raters]
+    names = [*sorted({one.rater for one in lines if one.rater.startswith(("rules/", PERSON))}), *record.raters]
     found = [name for name in names if start in (name, name.rpartition("@")[0])] or [
         name for name in names if name.startswith(start) or name.partition(":")[2].startswith(start)
     ]

@@ -13,6 +13,7 @@ from trajprobe.probes.schema import Record, explain
 from trajprobe.probes.verdicts import Comparison, Judgement, VlmSettings, rubric_score
 
 FORMAT = 3
+PERSON = "person:"  # begins the name of a rater who uses the labelling page
 FINAL = 0  # stands for the step of a final video that was made elsewhere
 
 Colour = tuple[int, int, int]
@@ -255,7 +256,10 @@ class Reading(Record):
 
 
 class Rating(Record):
-    """One line of the readings log: one result or an error, under the key of its clips, instance and rater."""
+    """One line of the readings log: one result or an error, under the key of its clips, instance and rater.
+
+    A line with neither takes back the earlier ones under its key.
+    """
 
     key: str
     rater: str

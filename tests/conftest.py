@@ -1,4 +1,5 @@
 import shlex
+import shutil
 import sys
 from dataclasses import dataclass
 from functools import cache
@@ -106,3 +107,26 @@ def server(monkeypatch):
         monkeypatch.delenv(name, raising=False)
     with MockJudge() as judge:
         yield judge
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """By module, since Playwright keeps an event loop running that other tests' libraries trip over."""
+    from playwright.sync_api import sync_playwright
+
+    if not (program := shutil.which("chromium")):
+        pytest.skip("needs chromium on the PATH")
+    with sync_playwright() as driver, driver.chromium.launch(executable_path=program) as chromium:
+        yield chromium
+
+
+@pytest.fixture
+def page(browser):
+    """A tab in which any uncaught script error fails the test."""
+    errors = []
+    with browser.new_context(viewport={"width": 1280, "height": 900}) as context:
+        context.set_default_timeout(15_000)
+        tab = context.new_page()
+        tab.on("pageerror", lambda error: errors.append(error))
+        yield tab
+    assert not errors
