@@ -1,0 +1,43 @@
+"""The errors and notices of one file, gathered so that a person sees them together."""
+
+from collections import defaultdict
+from collections.abc import Collection
+
+SHOWN_ERRORS = 8
+NAMED = 5
+_NOTICES = {
+    "unlabelled": "Pairs with no label yet are left out",
+    "repeated": "Pairs that repeat an earlier one with the same label are counted once",
+    "aside": "Rows that hold no pair are passed over",
+    "overruled": "Where the states or label_several_as_wrong do not fit the label, the label counts and they do not",
+    "unprimed": 'A wrong→wrong with no prime counts as a changed answer, so write "stable" where it stayed the same',
+    "respelled": "Names that differ only in case or spacing count as one",
+    "unread": "Some columns are not read",
+    **{name: f"Some instances have no {name}" for name in ("level", "domain", "skills")},
+}
+
+
+class Findings:
+    def __init__(self) -> None:
+        self._errors: list[str] = []
+        self._cases: dict[str, list[str]] = defaultdict(list)
+
+    def error(self, line: int, problem: object) -> None:
+        self._errors.append(f"line {line}: {problem}")
+
+    def note(self, kind: str, case: str) -> None:
+        self._cases[kind].append(case)
+
+    def check(self) -> None:
+        if len(errors := list(dict.fromkeys(self._errors))) == 1:
+            raise ValueError(errors[0])
+        if errors:
+            more = [f"and {len(errors) - SHOWN_ERRORS:,} more"] * (len(errors) > SHOWN_ERRORS)
+            raise ValueError("\n  ".join([f"{len(errors):,} errors", *errors[:SHOWN_ERRORS], *more]))
+
+    def notices(self) -> list[str]:
+        return [f"{text}: {_some(self._cases[kind])}." for kind, text in _NOTICES.items() if kind in self._cases]
+
+
+def _some(cases: Collection[str]) -> str:
+    return ", ".join(list(cases)[:NAMED]) + (f" and {len(cases) - NAMED:,} more" if len(cases) > NAMED else "")
