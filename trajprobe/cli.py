@@ -11,6 +11,7 @@ import typer
 from typer import Argument, Option
 
 from trajprobe.arguments import step_choice, whole_numbers, words
+from trajprobe.cli_label import label
 from trajprobe.hooks.steps import View
 from trajprobe.models.catalog import MODELS
 from trajprobe.models.fast.choice import ATTENTION, Speed
@@ -214,6 +215,9 @@ def agree(
     from trajprobe.output import show_agreement
 
     show_agreement(run, against, rater, as_json=as_json)
+
+
+app.command()(label)
 
 
 def _suite(options: Group, **more: Any) -> "SuiteChoice":
