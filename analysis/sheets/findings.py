@@ -1,9 +1,9 @@
 """The errors and notices of one file, gathered so that a person sees them together."""
 
 from collections import defaultdict
-from collections.abc import Collection
 
 SHOWN_ERRORS = 8
+MOST_ERRORS = 1000
 NAMED = 5
 _NOTICES = {
     "unlabelled": "Pairs with no label yet are left out",
@@ -19,25 +19,29 @@ _NOTICES = {
 
 class Findings:
     def __init__(self) -> None:
-        self._errors: list[str] = []
+        self._errors: dict[tuple[int, str], None] = {}
         self._cases: dict[str, list[str]] = defaultdict(list)
 
     def error(self, line: int, problem: object) -> None:
-        self._errors.append(f"line {line}: {problem}")
+        self._errors[line, str(problem)] = None
+        if len(self._errors) == MOST_ERRORS:
+            self.check()
 
     def note(self, kind: str, case: str) -> None:
         self._cases[kind].append(case)
 
     def check(self) -> None:
-        if len(errors := list(dict.fromkeys(self._errors))) == 1:
+        errors = [f"line {line}: {problem}" for line, problem in sorted(self._errors)]
+        if len(errors) == 1:
             raise ValueError(errors[0])
         if errors:
-            more = [f"and {len(errors) - SHOWN_ERRORS:,} more"] * (len(errors) > SHOWN_ERRORS)
-            raise ValueError("\n  ".join([f"{len(errors):,} errors", *errors[:SHOWN_ERRORS], *more]))
+            count = f"{'at least ' * (len(errors) >= MOST_ERRORS)}{len(errors):,} errors"
+            count += f", of which {SHOWN_ERRORS} follow" * (len(errors) > SHOWN_ERRORS)
+            raise ValueError("\n  ".join([count, *errors[:SHOWN_ERRORS]]))
 
     def notices(self) -> list[str]:
         return [f"{text}: {_some(self._cases[kind])}." for kind, text in _NOTICES.items() if kind in self._cases]
 
 
-def _some(cases: Collection[str]) -> str:
-    return ", ".join(list(cases)[:NAMED]) + (f" and {len(cases) - NAMED:,} more" if len(cases) > NAMED else "")
+def _some(cases: list[str]) -> str:
+    return ", ".join(cases[:NAMED]) + (f" and {len(cases) - NAMED:,} more" if len(cases) > NAMED else "")

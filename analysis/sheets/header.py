@@ -3,15 +3,20 @@
 import re
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import islice
 
 from trajprobe.analysis.sheets import grid, spelling
 
 SEARCHED_ROWS = 100
+_SEARCHED_CHARACTERS = 200_000
+_LONGEST_HEADING = 200
+_EXAMPLE = "a header is like: instance, from_step, to_step, label"
 _NAMES = {  # matched against a heading's letters and digits
     "model": "(video)?model(name|id)?|checkpoint|generator",
     "task": "task(name|id|type)?",
-    "instance": "(instance|sample|item|video|clip|example|case|problem|puzzle)(id|name|no|nr|number)?|id|name|file(name)?",
+    "instance": "(instance|sample|item|video|clip|example|case|problem|puzzle)(id|name|no|nr|number)?"
+    "|id|name|file(name)?",
     "seed": "(random|noise)?seed(id|no|nr|number)?",
     "from_step": "(from|start|first|begin|before|earlier)(step)?|step(from|start|before|a|1|i)",
     "to_step": "(to|end|second|last|next|after|later)(step)?|step(to|end|after|b|2|j)",
@@ -34,52 +39,60 @@ class Header:
     columns: dict[str, int]
     intervals: dict[int, tuple[int, int]]  # by column, in the wide form
 
-    @property
+    @cached_property
     def step_columns(self) -> list[int]:
         return [self.columns[name] for name in ("from_step", "to_step", "interval") if name in self.columns]
 
-    @property
+    @cached_property
     def label_columns(self) -> list[int]:
-        return list(self.intervals) or [self.columns["label"]]
+        return sorted(self.intervals, key=self.intervals.__getitem__) or [self.columns["label"]]
 
-    @property
-    def unread(self) -> list[int]:
-        return sorted(set(range(len(self.cells))) - {*self.columns.values(), *self.intervals})
+    @cached_property
+    def read(self) -> set[int]:
+        return {*self.columns.values(), *self.intervals}
+
+    def heading(self, index: int) -> str:
+        return self.cells[index].strip() if index < len(self.cells) else ""
+
+    def pad(self, cells: list[str]) -> list[str]:
+        """A cell for each column that is read, and a last, empty one that stands in for any absent column."""
+        cells += [""] * (max(0, self._width - len(cells)) + 1)
+        return cells
+
+    @cached_property
+    def _width(self) -> int:
+        return max(self.read) + 1
 
 
 def find_header(text: str) -> tuple[Header, str]:
-    """The first row with all the columns that are needed, and the delimiter that splits it so."""
-    nearest = []
+    """The row that is most like a header, and the delimiter that splits it so."""
+    cut = max(text.rfind(end, 0, _SEARCHED_CHARACTERS) for end in "\r\n") + 1
+    head, rows = text[:cut] if len(text) > _SEARCHED_CHARACTERS else text, []
     for delimiter in grid.delimiters(text):
-        tried = []
-        with suppress(ValueError):  # the quotes of one delimiter need not balance under another
-            for row in islice(grid.lines(text, delimiter), SEARCHED_ROWS):
-                tried.append(row)
-        for line, cells in tried:
-            if not (missing := lacking(cells)):
-                try:
-                    return header_of(line, cells), delimiter
-                except ValueError as error:
-                    raise ValueError(f"line {line}: {error}") from error
-            nearest.append((len(missing), line, missing))
-    if not nearest:
+        with suppress(ValueError):  # quotes that balance under one delimiter need not under another
+            for line, cells in islice(grid.lines(head, delimiter), SEARCHED_ROWS):
+                rows.append((line, cells, delimiter))
+    if not text.strip(grid.DELIMITERS + " \r\n"):
         raise ValueError("the file is empty")
-    count, line, missing = min(nearest)
-    problem = (
-        f"line {line}: the header has no column for {' or '.join(missing)}" if count < 3 else "no header was found"
-    )
-    raise ValueError(f"{problem}; a header is like: instance, from_step, to_step, label")
+    line, cells, delimiter = max(rows, key=lambda row: _likeness(row[1]), default=(1, [], ""))
+    if len(missing := lacking(cells)) == 3:
+        raise ValueError(f"no header is in the first {SEARCHED_ROWS} rows; {_EXAMPLE}")
+    if missing:
+        raise ValueError(f"line {line}: the header has no column for {' or '.join(missing)}; {_EXAMPLE}")
+    try:
+        return header_of(line, cells), delimiter
+    except ValueError as error:
+        raise ValueError(f"line {line}: {error}") from error
 
 
 def lacking(cells: list[str]) -> list[str]:
     """What keeps a row from being a header."""
     found = _candidates(cells)
-    wide = any(spelling.interval_in(cell) or spelling.is_date(cell) for cell in cells)
-    wide = wide and not any(map(spelling.label_in, cells))
+    wide = bool(_interval_columns(cells)) and not _has_steps(found) and not any(map(spelling.label_in, cells))
     needs = {
         "the instance": "instance" in found,
         "the two steps": wide or _has_steps(found),
-        "the label": "label" in found or (wide and not _has_steps(found)),
+        "the label": wide or "label" in found,
     }
     return [need for need, met in needs.items() if not met]
 
@@ -87,8 +100,7 @@ def lacking(cells: list[str]) -> list[str]:
 def header_of(line: int, cells: list[str]) -> Header:
     found, intervals = _candidates(cells), {}
     if not _has_steps(found):
-        named = [index for index, cell in enumerate(cells) if spelling.interval_in(cell) or spelling.is_date(cell)]
-        intervals = {index: spelling.steps(cells[index]) for index in named}
+        intervals = {index: spelling.steps(cells[index]) for index in _interval_columns(cells)}
         unused = {"from_step", "to_step", "label", "from_state", "to_state", "label_several_as_wrong"}
     else:
         unused = {"interval"} if {"from_step", "to_step"} <= found.keys() else {"from_step", "to_step"}
@@ -102,20 +114,34 @@ def header_of(line: int, cells: list[str]) -> Header:
     return Header(line, cells, {name: index for name, (index,) in columns.items()}, intervals)
 
 
+def _likeness(cells: list[str]) -> tuple[int, bool, int]:
+    """A title such as "Name, 2026-04-10" can pass for a wide header, but a poorer one than the true header."""
+    found = _candidates(cells)
+    return -len(lacking(cells)), _has_steps(found), len(found) + len(_interval_columns(cells))
+
+
 def _candidates(cells: list[str]) -> dict[str, list[int]]:
     """The columns that could hold each thing. An exact name rules out the rest."""
-    words = {index: re.sub(r"\(.*\)|[\W_]", "", spelling.plain(cell)) for index, cell in enumerate(cells) if cell}
+    words = {index: _letters(re.sub(r"\([^()]*\)", "", cell)) for index, cell in _short(cells)}
     found: dict[str, list[int]] = {}
     for name, pattern in _NAMES.items():
-        fitting = [index for index, word in words.items() if re.fullmatch(pattern, word)]
-        if found.get("label") and len(found["label"]) == 1:  # "transition" can head the labels or the intervals
-            fitting = [index for index in fitting if index not in found["label"]]
-        exact = [
-            index for index in fitting if re.sub(r"[\W_]", "", spelling.plain(cells[index])) == name.replace("_", "")
-        ]
+        taken = found.get("label")  # "Transition" heads the labels, unless another column does
+        fitting = [index for index, word in words.items() if re.fullmatch(pattern, word) and [index] != taken]
         if fitting:
-            found[name] = exact or fitting
+            found[name] = [index for index in fitting if _letters(cells[index]) == _letters(name)] or fitting
     return found
+
+
+def _interval_columns(cells: list[str]) -> list[int]:
+    return [index for index, cell in _short(cells) if spelling.interval_in(cell) or spelling.is_date(cell)]
+
+
+def _short(cells: list[str]) -> list[tuple[int, str]]:
+    return [(index, cell) for index, cell in enumerate(cells) if 0 < len(cell) <= _LONGEST_HEADING]
+
+
+def _letters(cell: str) -> str:
+    return re.sub(r"[\W_]", "", spelling.plain(cell))
 
 
 def _has_steps(found: dict[str, list[int]]) -> bool:

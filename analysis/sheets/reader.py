@@ -1,6 +1,7 @@
 """From a file's rows to its pairs."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from operator import itemgetter
 from pathlib import Path
@@ -8,7 +9,7 @@ from pathlib import Path
 from trajprobe.analysis.rows import Pair
 from trajprobe.analysis.sheets import asides, grid, samples, spelling, verdicts
 from trajprobe.analysis.sheets.findings import Findings
-from trajprobe.analysis.sheets.header import Header, find_header, header_of, lacking
+from trajprobe.analysis.sheets.header import Header, find_header
 from trajprobe.probes.collector import collector_paused
 
 
@@ -28,33 +29,36 @@ def read_sheet(path: Path) -> Sheet:
     try:
         text = grid.text_of(path)
         header, delimiter = find_header(text)
-        return _Reader(path, header, list(grid.lines(text, delimiter))).sheet()
+        return _Reader(path, header, grid.lines(text, delimiter)).sheet()
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from error
 
 
 class _Reader:
-    def __init__(self, path: Path, header: Header, rows: list[grid.Line]) -> None:
-        self._path, self._header, self._rows, self._findings = path, header, rows, Findings()
-        self._width = len(header.cells)
-        for _, cells in rows:
-            cells += [""] * (self._width - len(cells)) + [""]  # the last stands in for any absent column
-        labels = header.label_columns
-        self._labelled = [row for _, row in rows if any(map(spelling.label_in, map(row.__getitem__, labels)))]
+    def __init__(self, path: Path, header: Header, rows: Iterable[grid.Line]) -> None:
+        self._path, self._header, self._findings = path, header, Findings()
+        self._rows: list[grid.Line] = []
+        for line, cells in rows:
+            try:
+                if asides.holds_pairs(header, line, header.pad(cells), self._findings):
+                    self._rows.append((line, cells))
+            except ValueError as error:
+                self._findings.error(line, error)
         self._columns = {name: at for name, at in header.columns.items() if name == "instance" or self._filled(at)}
         about = [name for name in samples.COLUMNS if name in self._columns]
         self._samples = samples.Samples(about, path.stem, self._findings)
         self._about, self._steps = _getter([self._columns[name] for name in about]), _getter(header.step_columns)
         beside = [self._columns.get(name, -1) for name in verdicts.COLUMNS]
-        self._slots = [(index, header.intervals.get(index), _getter([index, *beside])) for index in labels]
+        self._slots = [
+            (index, header.intervals.get(index), _getter([index, *beside])) for index in header.label_columns
+        ]
         self._whose: dict[tuple[str, ...], samples.Who] = {}
         self._found: dict[tuple[samples.Who, tuple[int, int]], tuple[verdicts.Verdict, int]] = {}
 
     def sheet(self) -> Sheet:
         for line, cells in self._rows:
             try:
-                if self._holds_pairs(line, cells):
-                    self._take(line, cells)
+                self._take(line, cells)
             except ValueError as error:
                 self._findings.error(line, error)
         self._findings.check()
@@ -69,25 +73,6 @@ class _Reader:
         given = frozenset(self._columns) & {*samples.COLUMNS, "from_state", "to_state"}
         domain_of = {instance: domain for instance, (domain,) in domains.items()}
         return Sheet(self._path, pairs, given, domain_of, skills, self._findings.notices())
-
-    def _holds_pairs(self, line: int, cells: list[str]) -> bool:
-        header = self._header
-        if "\n" in "".join(cells) and asides.swallows_rows(header, cells):
-            raise ValueError(grid.OPEN_QUOTE)
-        if line <= header.line:
-            if line < header.line and asides.has_pair(header, cells):
-                raise ValueError(f"this row is above the header on line {header.line}; move the header to the top")
-            return False
-        if spelling.label_in(cells[self._slots[0][0]]):
-            return True
-        if not asides.has_pair(header, cells) and not lacking(cells):
-            if header_of(line, cells) != header:
-                raise ValueError(f"this header has other columns than that on line {header.line}; make them the same")
-            return False
-        if asides.is_aside(header, cells):
-            self._findings.note("aside", f"line {line} ({spelling.shown(' '.join(cells))})")
-            return False
-        return True
 
     def _take(self, line: int, cells: list[str]) -> None:
         if self._header.intervals:
@@ -108,29 +93,30 @@ class _Reader:
 
     def _repeat(self, pair: str, verdict: verdicts.Verdict, line: int, first: verdicts.Verdict, where: int) -> None:
         if verdict.label != first.label:
-            self._findings.error(line, f"{pair} is {verdict.label} here, but {first.label} on line {where}")
-        elif verdict != first:
-            self._findings.error(line, f"{pair} has other states or another label_several_as_wrong on line {where}")
-        else:
-            self._findings.note("repeated", f"line {line} (as line {where})")
+            raise ValueError(f"{pair} is {verdict.label} here, but {first.label} on line {where}")
+        if verdict != first:
+            raise ValueError(f"{pair} has other states or another label_several_as_wrong on line {where}")
+        self._findings.note("repeated", f"line {line} (as line {where})")
 
     def _check_strays(self, cells: list[str]) -> None:
-        """In the wide form, a row that has slid sideways would put each label in another interval."""
+        """In the wide form, a label outside the intervals means a mistyped heading or a row that slid sideways."""
         for index, cell in enumerate(cells):
-            if not self._heading(index) and spelling.label_in(cell):
-                raise ValueError(f"the label {spelling.shown(cell)} is in column {index + 1}, which has no heading")
+            if cell and index not in self._header.read and spelling.label_in(cell):
+                heading = self._header.heading(index)
+                if not heading or re.search(r"\d", heading):
+                    raise ValueError(f"{spelling.shown(cell)} is in {self._column(index)}, which is not an interval")
 
     def _note_unread(self) -> None:
-        beyond = range(self._width, max(map(len, self._labelled)) - 1)
-        for index in filter(self._filled, [*self._header.unread, *beyond]):
-            heading = self._heading(index)
-            self._findings.note("unread", spelling.shown(heading) if heading else f"column {index + 1} (no heading)")
+        for index in range(max(len(cells) for _, cells in self._rows) - 1):
+            if index not in self._header.read and self._filled(index):
+                self._findings.note("unread", self._column(index))
 
-    def _heading(self, index: int) -> str:
-        return self._header.cells[index].strip() if index < self._width else ""
+    def _column(self, index: int) -> str:
+        heading = self._header.heading(index)
+        return f"column {index + 1} ({spelling.shown(heading) if heading else 'no heading'})"
 
     def _filled(self, index: int) -> bool:
-        return not self._labelled or any(index < len(row) and row[index].strip() for row in self._labelled)
+        return any(index < len(cells) and cells[index].strip() for _, cells in self._rows)
 
 
 def _getter(indices: list[int]) -> Callable[[list[str]], tuple[str, ...]]:

@@ -26,10 +26,10 @@ class Samples:
         model = self._name("model", row["model"]) if "model" in row else self._model
         task = self._name("task", row["task"]) if "task" in row else ""
         instance = task, self._name("instance", row["instance"], task)
-        seed = spelling.seed(row["seed"]) if "seed" in row else 0
+        seed = spelling.whole(row["seed"], "seed") if "seed" in row else 0
         self._instances[instance] = None
         for trait in TRAITS:
-            if trait in row and spelling.tidy(row[trait]):
+            if row.get(trait, "").strip():
                 self._describe(instance, trait, row[trait], line)
         return model, *instance, seed
 

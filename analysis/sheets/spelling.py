@@ -43,23 +43,25 @@ def plain(cell: str) -> str:
 
 
 def name_key(name: str) -> str:
-    """The same for names that differ in case, spacing or normal form. A space between digits counts."""
-    return re.sub(r"(?<!\d) | (?!\d)", "", key) if " " in (key := plain(name)) else key
+    """Blind to case, spacing, normal form and a last full stop. A space between digits counts."""
+    key = plain(name).removesuffix(".")
+    return re.sub(r"(?<!\d) | (?!\d)", "", key) if " " in key else key
 
 
 def shown(cell: str) -> str:
-    return f'"{cell[:57]}..."' if len(cell := tidy(cell)) > 60 else f'"{cell}"'
+    text = re.sub(r"[\0-\x1f\x7f-\x9f]", "\ufffd", tidy(cell))
+    return f'"{text[:57]}..."' if len(text) > 60 else f'"{text}"'
 
 
 @lru_cache(1024)
 def label_in(cell: str) -> Label | None:
-    text = plain(cell)
+    text = plain(cell).removesuffix(".")
     return next((label for label, pattern in _LABELS.items() if re.fullmatch(pattern, text)), None)
 
 
 def lacks_prime(cell: str) -> bool:
     """Whether it is wrong→wrong in other than our own spelling, which a person might use for a stable wrong answer."""
-    return plain(cell) != "wrong_to_wrong" and bool(re.fullmatch(f"{_WRONG}{_TO}{_WRONG}", plain(cell)))
+    return plain(cell) != "wrong_to_wrong" and bool(re.fullmatch(rf"{_WRONG}{_TO}{_WRONG}\.?", plain(cell)))
 
 
 def label(cell: str) -> Label:
@@ -83,20 +85,21 @@ def name(cell: str, column: str) -> str:
     return text
 
 
-def seed(cell: str) -> int:
-    if found := re.fullmatch(f"(?:seed[ _]?)?(-?){_WHOLE}", plain(name(cell, "seed"))):
+@lru_cache(1024)
+def whole(cell: str, column: str = "step") -> int:
+    """A seed or a step. An exponent is read only where no digit can have been rounded away."""
+    text = plain(name(cell, column))
+    if found := re.fullmatch(f"(?:seed[ _]?)?(-?){_WHOLE}" if column == "seed" else f"(){_STEP}", text):
         return int(found[1] + found[2])
-    raise ValueError(f"the seed {shown(cell)} is not a plain whole number")
-
-
-def step(cell: str, column: str = "step") -> int:
-    if found := re.fullmatch(_STEP, plain(name(cell, column))):
-        return int(found[1])
+    if (found := re.fullmatch(r"(\d)(?:[.,]|(?=e))(\d{0,20})e\+?(\d\d?)", text)) and len(found[2]) >= int(found[3]):
+        places = int(found[3])
+        if not found[2][places:].strip("0"):
+            return int(found[1] + found[2][:places])
     raise ValueError(f"the {column} {shown(cell)} is not a plain whole number")
 
 
 def interval_in(cell: str) -> tuple[int, int] | None:
-    found = re.fullmatch(f"(?:from |label[ _]?)?{_STEP}{_TO}{_STEP}", plain(cell))
+    found = re.fullmatch(f"(?:from |label[ _]?)?{_STEP}(?:{_TO}| ){_STEP}", plain(cell))
     return (int(found[1]), int(found[2])) if found else None
 
 
@@ -108,7 +111,7 @@ def is_date(cell: str) -> bool:
 def steps(*cells: str) -> tuple[int, int]:
     """From one cell with an interval, or two with a step each."""
     if len(cells) == 2:
-        found = step(cells[0], "from_step"), step(cells[1], "to_step")
+        found = whole(cells[0], "from_step"), whole(cells[1], "to_step")
     elif interval := interval_in(name(cells[0], "interval")):
         found = interval
     elif is_date(cells[0]):
