@@ -14,19 +14,23 @@ def holds_pairs(header: Header, line: int, cells: list[str], findings: Findings)
     """Whether a row is meant as data. One that cannot safely be read or passed over is a ValueError."""
     if "\n" in "".join(cells) and any(_swallows_rows(header, cell) for cell in cells if "\n" in cell):
         raise ValueError(grid.OPEN_QUOTE)
-    if line <= header.line:
-        if line < header.line and _has_pair(header, cells):
-            raise ValueError(f"this row is above the header on line {header.line}; move the header to the top")
+    if line == header.line:
         return False
-    if _has_label(header, cells):
+    if line < header.line:
+        if _has_pair(header, cells) or (not header.intervals and _spells_a_row(header, ",".join(cells))):
+            raise ValueError(f"this row is above the header on line {header.line}; keep one header, at the top")
+        if not any(map(spelling.label_in, _parts(",".join(cells)))):  # a title
+            return False
+    elif _has_label(header, cells):
         return True
-    if not _has_pair(header, cells) and not lacking(cells):
+    elif not _has_pair(header, cells) and not lacking(cells):
         if header_of(line, cells) != header:
             raise ValueError(f"this header has other columns than that on line {header.line}; make them the same")
         return False
-    if aside := _is_aside(header, cells):
-        findings.note("aside", f"line {line} ({spelling.shown(' '.join(cells))})")
-    return not aside
+    elif not _is_aside(header, cells):
+        return True
+    findings.note("aside", f"line {line} ({spelling.shown(' '.join(cells))})")
+    return False
 
 
 def _has_pair(header: Header, cells: list[str]) -> bool:

@@ -8,7 +8,7 @@ NAMED = 5
 _NOTICES = {
     "unlabelled": "Pairs with no label yet are left out",
     "repeated": "Pairs that repeat an earlier one with the same label are counted once",
-    "aside": "Rows that hold no pair are passed over",
+    "aside": "Rows that are not read as pairs are passed over",
     "overruled": "Where the states or label_several_as_wrong do not fit the label, the label counts and they do not",
     "unprimed": 'A wrong→wrong with no prime counts as a changed answer, so write "stable" where it stayed the same',
     "respelled": "Names that differ only in case or spacing count as one",
