@@ -271,12 +271,20 @@ class RunFolder:
                         found[one.key] = one
         return found
 
-    def log(self, key: str, rater: str, **result: Any) -> Rating:
-        """`result` is one of Rating's: reading, comparison, judgement or error."""
-        rating = Rating(key=key, rater=rater, time=datetime.now(UTC), **result)
+    def log(self, key: str, rater: str, *, time: datetime | None = None, sync: bool = False, **result: Any) -> Rating:
+        """`result` is one of Rating's: reading, comparison, judgement or error. `sync` waits for the disk."""
+        rating = Rating(key=key, rater=rater, time=time or datetime.now(UTC), **result)
         self._log.parent.mkdir(exist_ok=True)
-        with self._logging, self._log.open("ab") as file:
-            file.write(rating.model_dump_json(exclude_none=True).encode() + b"\n")
+        with self._logging:
+            try:
+                with self._log.open("ab") as file:
+                    file.write(rating.model_dump_json(exclude_none=True).encode() + b"\n")
+                    if sync:
+                        file.flush()
+                        os.fsync(file.fileno())
+            except OSError:  # a line that was cut off is passed over only while it is its file's last
+                self._log = self._log.with_stem(uuid.uuid4().hex)
+                raise
         return rating
 
     def _read(self, kind: type[R], place: str, name: str) -> R | None:
