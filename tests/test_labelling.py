@@ -186,7 +186,7 @@ def test_runs_are_mixed_and_share_the_answers_for_identical_clips(tmp_path):
     assert not standing(one) and not standing(other)
     work(Desk([one], "scripted"), lambda _: "right")
     desk = Desk([one, other], "scripted")
-    assert "1 answers were copied" in desk.notices[0] and len(work(desk)) == 1
+    assert "same clips: 1." in desk.notices[0] and len(work(desk)) == 1
     assert list(trajprobe.load_run(other, RATER).pairs.label) == ["right_to_wrong"]
 
 

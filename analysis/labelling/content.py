@@ -16,7 +16,8 @@ from trajprobe.probes.media import IMAGE_SUFFIXES, read_image, read_timed, shrun
 from trajprobe.probes.store import StoredClip
 from trajprobe.probes.vlm.questions import Brief
 
-_SIDE = 1280
+_SIDE = 1024
+_SMALL = 400  # pictures up to this side are shown much enlarged, and any JPEG artefact with them
 
 
 def content(question: Question) -> dict[str, Any]:
@@ -43,7 +44,7 @@ def _film(clip: StoredClip) -> dict[str, Any]:
     """`seconds` is the time from the first frame to the last."""
     if _is_still(clip):
         return {"frames": [_picture(read_image(clip.checked()))], "seconds": 0}
-    timed = [(frame.time, _picture(frame.rgb())) for frame in read_timed(clip.checked())]
+    timed = [(frame.time, _picture(frame.rgb(_SIDE))) for frame in read_timed(clip.checked())]
     return {"frames": [picture for _, picture in timed], "seconds": max(time for time, _ in timed)}
 
 
@@ -51,5 +52,5 @@ def _picture(pixels: np.ndarray) -> str:
     """Colour is kept at full resolution, since a state can rest on a thin, faint line."""
     image = Image.fromarray(pixels)
     image = image.resize(shrunk_size(*image.size, _SIDE), Image.Resampling.LANCZOS)
-    image.save(file := io.BytesIO(), "JPEG", quality=95, subsampling=0)
+    image.save(file := io.BytesIO(), "JPEG", quality=95 if max(image.size) <= _SMALL else 88, subsampling=0)
     return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()

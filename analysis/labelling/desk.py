@@ -21,12 +21,12 @@ class Desk:
             subjects, lacking = draw(run, self.rater, limit)
             self._subjects += subjects
             if lacking:
-                self.notices.append(f"{lacking:,} samples of {run.root} have no clips yet, and are left out.")
+                self.notices.append(f"Samples of {run.root} that are left out for having no clips: {lacking:,}.")
         if not self._subjects:
             raise ValueError(" ".join(["there is nothing to label.", *self.notices]))
         self._answers = Answers(runs, self._subjects, self.rater)
         if self._answers.copied:
-            self.notices.append(f"{self._answers.copied:,} answers were copied between runs that hold the same clips.")
+            self.notices.append(f"Answers copied between runs that hold the same clips: {self._answers.copied:,}.")
         self._blocks = blocks(self._subjects)
         self._questions = {one.key: one for subject in self._subjects for one in subject.questions}
         self._history = [key for key in self._answers.given if key in self._questions]
