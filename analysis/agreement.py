@@ -1,16 +1,41 @@
-"""How far two raters of one run agree."""
+"""How far two raters agree: the rules, a VLM, a person or a label file."""
 
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
 
-import pandas as pd
-
-from trajprobe.analysis.rows import SAMPLE
+from trajprobe.analysis.display import Line, Table
+from trajprobe.analysis.markup import markdown
+from trajprobe.analysis.pooling import Pool, open_source
 from trajprobe.analysis.run import Run
+from trajprobe.analysis.sheets import Sheet
+from trajprobe.analysis.tracks import Member, Track
+
+TITLES = {"state": "States of snapshots", "label": "Labels of pairs", "strict": "Strict success of final videos"}
+
+
+class Disagreement(NamedTuple):
+    """`steps` is one step, an interval such as 4→10, or final. `clips` are paths in the run folder."""
+
+    on: str
+    task: str
+    instance: str
+    seed: int
+    steps: str
+    first: str
+    second: str
+    clips: str
+
+    def __str__(self) -> str:
+        where = f"{self.task}/{self.instance}, seed {self.seed}".removeprefix("/")
+        return f"{where}, {self.on} at {self.steps}: {self.first} against {self.second}"
 
 
 @dataclass(frozen=True)
 class Agreement:
-    """Over the `n` items that both raters have. `confusion[a][b]` counts the one's a that are the other's b.
+    """Over the `n` items that both raters have. `confusion[a][b]` counts the first's a that are the second's b.
 
     Cohen's kappa is None if both always give the same single answer, since chance then explains it all.
     """
@@ -20,28 +45,115 @@ class Agreement:
     kappa: float | None
     confusion: dict[str, dict[str, int]]
 
-
-def agreement(one: Run, other: Run) -> dict[str, Agreement]:
-    """On snapshots' states, pairs' labels and final videos' strict success, where they have any in common."""
-    if one.record.rater == other.record.rater:
-        raise ValueError(f"both raters are {one.record.rater}; rate the run with a second one first")
-    found = {
-        "state": _on(one.readings, other.readings, [*SAMPLE, "step"], "state"),
-        "label": _on(one.pairs, other.pairs, [*SAMPLE, "from_step"], "label"),
-        "strict": _on(one.verdicts, other.verdicts, SAMPLE, "strict"),
-    }
-    if not any(found.values()):
-        raise ValueError(f"{one.record.rater} and {other.record.rater} have rated no clip in common")
-    return {name: value for name, value in found.items() if value}
+    def table(self, on: str) -> Table:
+        kappa = "undefined" if self.kappa is None else f"{self.kappa:.2f}"
+        title = f"{TITLES[on]}: {self.agreed} of {self.n} agree ({self.agreed / self.n:.1%}), kappa {kappa}"
+        lines = [Line((answer,), [*map(str, counts.values())]) for answer, counts in self.confusion.items()]
+        return Table(on, title, ("",), {answer: answer for answer in self.confusion}, lines)
 
 
-def _on(one: pd.DataFrame, other: pd.DataFrame, keys: list[str], column: str) -> Agreement | None:
-    sides = [frame.set_index(keys)[column].dropna().astype(str).str.lower() for frame in (one, other)]
-    both = pd.concat(sides, axis=1, keys=["a", "b"], join="inner")
-    if both.empty:
-        return None
-    names = sorted({*both.a, *both.b})
-    table = pd.crosstab(both.a, both.b).reindex(index=names, columns=names, fill_value=0)
-    n, agreed = len(both), int((both.a == both.b).sum())
-    chance = float(table.sum(axis=0) @ table.sum(axis=1)) / n**2
-    return Agreement(n, agreed, (agreed / n - chance) / (1 - chance) if chance < 1 else None, table.to_dict("index"))
+@dataclass(frozen=True)
+class Agreements:
+    """`on` has state, label and strict, where the raters have any in common."""
+
+    raters: tuple[str, str]
+    on: dict[str, Agreement]
+    disagreements: list[Disagreement]
+
+    @property
+    def tables(self) -> list[Table]:
+        return [one.table(name) for name, one in self.on.items()]
+
+    @property
+    def legend(self) -> str:
+        return "Rows: {}. Columns: {}.".format(*self.raters)
+
+    def _repr_markdown_(self) -> str:
+        return markdown(self.tables, [self.legend])
+
+
+def agreement(run: str | Path, first: str | Path = "rules", second: str | Path | None = None) -> Agreements:
+    """Between two raters of a run, each given by the start of its name or as a label file.
+
+    The second is by default the one whose results the run shows or, if that is the first, its only other rater.
+    """
+    sides = [_side(run, first), _side(run, second)]
+    if second is None and isinstance(last := sides[1], Run) and isinstance(sides[0], Run):
+        others = [name for name in last.raters if name != sides[0].record.rater]
+        if last.record.rater not in others and others:
+            if len(others) > 1:
+                raise ValueError(f"choose one with --rater: {', '.join(others)}")
+            sides[1] = _side(run, others[0])
+    pool = Pool.of(sides)
+    one, other = (member.rater or "none" if member.run else member.name for member in pool.members)
+    if one == other:
+        raise ValueError(f"both raters are {one}; rate the run with a second one first")
+    fields = _shared_fields(pool)
+    ours, others = (_verdicts(pool, member, fields) for member in pool.members)
+    counts: dict[str, Counter[tuple[str, str]]] = {name: Counter() for name in TITLES}
+    disagreements = []
+    for key, (track, verdict) in ours.items():
+        if key not in others:
+            continue
+        (on, steps, *_), (twin, theirs) = key, others[key]
+        if track.rows and twin.rows and track.rows.digests != twin.rows.digests:
+            raise ValueError(f"the two raters saw different clips of {track}; to compare runs, use `compare`")
+        counts[on][verdict, theirs] += 1
+        if verdict != theirs:
+            disagreements.append(_disagreement(track if track.rows else twin, on, steps, verdict, theirs))
+    if not any(counts.values()):
+        raise ValueError(f"{one} and {other} have rated no clip in common")
+    return Agreements((one, other), {on: _agreement(found) for on, found in counts.items() if found}, disagreements)
+
+
+def _side(run: str | Path, rater: str | Path | None) -> Run | Sheet:
+    if isinstance(rater, Path) or (rater and rater.lower().endswith((".csv", ".tsv", ".txt"))):
+        return open_source(rater)
+    if rater and Path(run).is_file():
+        raise ValueError(f"{run} is a label file; give another with --against, or a run with --rater {run}")
+    return open_source(run, rater)
+
+
+def _agreement(counts: Counter[tuple[str, str]]) -> Agreement:
+    names, n = sorted({name for both in counts for name in both}), counts.total()
+    confusion = {row: {column: counts[row, column] for column in names} for row in names}
+    agreed = sum(counts[name, name] for name in names)
+    chance = sum(sum(confusion[name].values()) * sum(row[name] for row in confusion.values()) for name in names) / n**2
+    return Agreement(n, agreed, (agreed / n - chance) / (1 - chance) if chance < 1 else None, confusion)
+
+
+def _shared_fields(pool: Pool) -> list[str]:
+    """Those by which samples are matched. A label file need not have all, and may call its one model anything."""
+    sheets = [member.source for member in pool.members if isinstance(member.source, Sheet)]
+    fields = [name for name in ("model", "task", "seed") if all(name in sheet.given for sheet in sheets)]
+    if all(len({pair.model for pair in sheet.pairs}) == 1 for sheet in sheets):
+        fields = [name for name in fields if name != "model"]
+    return ["instance", *fields]
+
+
+def _verdicts(pool: Pool, member: Member, fields: list[str]) -> dict[tuple[Any, ...], tuple[Track, str]]:
+    found: dict[tuple[Any, ...], tuple[Track, str]] = {}
+    for track in (track for track in pool.tracks if track.member is member):
+        who = [str(getattr(track, name)).casefold() for name in fields]
+        for on, steps, verdict in _items(track):
+            if found.setdefault((on, steps, *who), (track, verdict))[0] is not track:
+                raise ValueError(
+                    f"{member.name} has several samples named {track.instance}; "
+                    "give the label file the columns model, task and seed"
+                )
+    return found
+
+
+def _items(track: Track) -> Iterator[tuple[str, tuple[int, ...], str]]:
+    yield from (("state", (step,), state) for step, state in track.states.items())
+    yield from (("label", (pair.from_step, pair.to_step), pair.label) for pair in track.pairs)
+    if (strict := track.verdict.get("strict")) is not None:
+        yield "strict", (), str(strict).lower()
+
+
+def _disagreement(track: Track, on: str, steps: tuple[int, ...], *verdicts: str) -> Disagreement:
+    rows = [track.readings.get(step, {}) for step in steps] or [track.verdict]
+    clips = " ".join(row["clip"] for row in rows if "clip" in row)
+    first, second = verdicts
+    place = "→".join(map(str, steps)) or "final"
+    return Disagreement(on, track.task, track.instance, track.seed, place, first, second, clips)

@@ -4,15 +4,10 @@ from collections.abc import Iterable
 
 import pandas as pd
 
-from trajprobe.analysis.rows import SAMPLE, Pair, Row
+from trajprobe.analysis.rows import SAMPLE, VERDICT_COLUMNS, Pair, Row
 from trajprobe.probes.collector import collector_paused
 
 _WHO = ["model", *SAMPLE]
-SCORE_COLUMNS = ["model", "task", "level", "instance", "seed", "comp", "rub", "final", "status"]
-VERDICT_COLUMNS = [
-    *[*SCORE_COLUMNS, "domain", "skills", "strict", "last_frame", "outcome_and_process"],
-    *["violations", "unanimous", "evidence", "clip"],
-]
 READING_COLUMNS = [
     *[*_WHO, "level", "step", "sigma", "expert", "status", "error"],
     *["state", "answer", "violations", "comp", "rub", "final", "evidence", "clip", "overlay", "votes"],

@@ -1,18 +1,55 @@
 """What a reader of the tables must know: what is missing from them, and what to do about it."""
 
+import shlex
 from collections.abc import Sequence
+from itertools import pairwise
 
+from trajprobe.analysis.pooling import Pool
 from trajprobe.analysis.rows import SAMPLE, grouped, having
 from trajprobe.analysis.run import Run
-from trajprobe.probes.records import OutsideSettings, Settings
+from trajprobe.analysis.tracks import Member
+from trajprobe.probes.records import PERSON, OutsideSettings, Settings
 
 MINI_CAVEAT = "wan-mini is a toy model. These results show what it does, and tell nothing about Wan 2.2."
 NAMED = 5
+SHOWN_ERRORS = 3
 
 
-def notices(run: Run) -> list[str]:
+def notices(pool: Pool) -> list[str]:
+    """One that does not hold for every member begins with its member's name."""
+    each = {member.name: _about(member) for member in pool.members}
+    found = [
+        text if all(text in others for others in each.values()) else f"{name}: {text}"
+        for name, texts in each.items()
+        for text in texts
+    ]
+    if pool.clash:
+        found.insert(
+            0, f"These runs {pool.clash}, {'yet are counted together' if pool.mixed else 'so they stand apart'}."
+        )
+    return list(dict.fromkeys(found))
+
+
+def error_lines(pool: Pool) -> list[str]:
+    """One sample for each of the first few kinds of error."""
+    errors = grouped((row for run in pool.runs for row in having(run.gap_rows, "error")), "error")
+    line = "  {task}/{instance}, seed {seed}: {error}"
+    return [line.format_map(rows[0]) for rows in list(errors.values())[:SHOWN_ERRORS]]
+
+
+def _about(member: Member) -> list[str]:
+    if isinstance(member.source, Run):
+        return _about_the_run(member.source)
+    overlapping = any(later[0] < earlier[1] for earlier, later in pairwise(member.intervals))
+    return [
+        *member.source.notices,
+        *["The file's intervals overlap, so the row for all intervals mixes probe steps."] * overlapping,
+    ]
+
+
+def _about_the_run(run: Run) -> list[str]:
     settings = run.record.settings
-    found = [*_gaps(run), *_about_the_vlm(run)]
+    found = [*_gaps(run), *_about_the_rater(run)]
     if (origin := run.record.origin) and (strays := origin.strays):
         found.append(f"{len(strays)} files or folders fit no instance, and were passed over: {_some(strays)}.")
     if origin and (kept := origin.kept):
@@ -52,6 +89,11 @@ def _gaps(run: Run) -> list[str]:
         "RUN --rater ...`. To rate mazes or pick-one tasks of your own by the rules, add --rules FILE (or a rules.json "
         "to each instance) and run the same command again; nothing is generated twice.",
     }
+    if (rater := run.record.rater or "").startswith(PERSON):
+        name = shlex.quote(rater.removeprefix(PERSON))
+        advice["unrated"] = f"are not fully labelled. To go on, run `probe-trajectory label` with --name {name}."
+    if run.thinned and not rater.startswith("rules/"):
+        advice["unrated"] = "are not fully rated. Wrong answers were compared only between the run's own probe steps."
     counts = {status: len(grouped(having(gaps, status), *SAMPLE)) for status in advice}
     found = [f"{counts[status]} of {planned} samples {text}" for status, text in advice.items() if counts[status]]
     if uncompared := sum(gap["part"].startswith("pair") for gap in gaps):
@@ -65,9 +107,9 @@ def _gaps(run: Run) -> list[str]:
     return found
 
 
-def _about_the_vlm(run: Run) -> list[str]:
+def _about_the_rater(run: Run) -> list[str]:
     if not run.vlm:
-        return []
+        return [f"Labelled by {run.record.rater}."] * (run.record.rater or "").startswith(PERSON)
     found = [f"Model-labelled by {run.record.rater}."]
     changes = {
         f"even sampling at {run.vlm.even_fps or 0:g} fps with no zoom": run.vlm.even_fps,

@@ -8,6 +8,7 @@ from operator import itemgetter
 from typing import Any, Literal, NamedTuple
 
 from trajprobe.analysis.lines import BriefReading, Line
+from trajprobe.hooks.steps import choose_steps
 from trajprobe.probes.labels import Label, both_labels, same_answer
 from trajprobe.probes.records import (
     PERSON,
@@ -26,6 +27,11 @@ from trajprobe.probes.verdicts import Judgement, Measure
 
 Row = dict[str, Any]  # what does not apply is left out, or None
 SAMPLE = ["task", "instance", "seed"]
+SCORE_COLUMNS = ["model", "task", "level", "instance", "seed", "comp", "rub", "final", "status"]
+VERDICT_COLUMNS = [
+    *[*SCORE_COLUMNS, "domain", "skills", "strict", "last_frame", "outcome_and_process"],
+    *["violations", "unanimous", "evidence", "clip"],
+]
 
 
 class Pair(NamedTuple):
@@ -54,12 +60,20 @@ def having(rows: Iterable[Row], status: str) -> list[Row]:
     return [row for row in rows if row["status"] == status]
 
 
+def _sparse_intervals(at: list[int]) -> list[tuple[int, int]]:
+    """Those of the usual steps, for a run that probed every step and so more than these."""
+    if not at or at != choose_steps("all", at[-1]) or at == (usual := choose_steps(None, at[-1])):
+        return []
+    return list(pairwise(usual))
+
+
 class Source:
     """What the samples of a run share."""
 
     def __init__(self, folder: RunFolder, record: RunRecord, lines: dict[str, Line]) -> None:
         self.folder, self.settings, self.vlm, self.rater = folder, record.settings, record.vlm, record.rater or ""
         self.captured, self.intervals = record.settings.captured, list(pairwise(record.settings.at))
+        self.sparse_intervals = _sparse_intervals(record.settings.at)
         self.lines, self.by_person = lines, self.rater.startswith(PERSON)
         self._facts: dict[int, Row] = {}
         self._instances: dict[tuple[str, str], tuple[InstanceRecord, Callable[[str], str]] | None] = {}
@@ -82,26 +96,39 @@ class Source:
 
 
 class SampleRows:
-    """Its pairs, verdict and gaps are found at once. Its readings are spelled out on demand, from memory."""
+    """Its pairs, verdict and gaps are found at once. Its readings are spelled out on demand, from memory.
+
+    If every step was probed, `sparse_pairs` are the pairs that the usual steps would have given. `reasons` says
+    why a VLM found two steps' answers the same or not, and `checklist` spells out the items of a judge's verdict.
+    """
 
     def __init__(self, source: Source, sample: Sample, clips: ClipsRecord | None, facts: dict[int, Row]) -> None:
-        self._source, self._sample, self._facts = source, sample, facts
+        self._source, self._sample, self.facts = source, sample, facts
         self._vlm, self._by_rules = source.vlm, not (source.vlm or source.by_person)
         self._who = {"model": source.settings.model, **vars(sample)}
         instance = source.instance(sample)
-        self._digests, self._names = (clips.clips, clips.names) if clips and instance else ({}, {})
+        self.digests, self._names = (clips.clips, clips.names) if clips and instance else ({}, {})
         if instance:
-            self._instance, self._rule_key = instance
+            self.instance, self._rule_key = instance
         self._absent: Row | None = None
         self.gaps: list[Row] = []
         self._lines = {step: self._find("state", step) for step in source.captured}
-        self.pairs = self._pairs()
+        self.reasons: dict[tuple[int, int], str] = {}
+        self.pairs = self._pairs(source.intervals)
+        self.checklist: dict[str, str] = {}
         self.verdict = self._verdict()
+        noted = len(self.gaps)
+        self.sparse_pairs = self._pairs(source.sparse_intervals) if source.sparse_intervals else None
+        del self.gaps[noted:]  # no rater was asked to compare those
         del self._source  # so that a Run holds no other rater's lines, and can be sent to another process
+
+    @property
+    def states(self) -> dict[int, State]:
+        return {step: line.reading.state for step, line in self._lines.items() if line and line.reading}
 
     def readings(self) -> Iterator[Row]:
         for step, line in self._lines.items():
-            row = self._begin(step, line) | self._facts.get(step, {})
+            row = self._begin(step, line) | self.facts.get(step, {})
             row["step"] = step
             if line and (reading := line.reading):
                 row |= {"state": reading.state, "answer": reading.answer, "evidence": reading.evidence}
@@ -114,13 +141,13 @@ class SampleRows:
 
     def _find(self, kind: Literal["state", "pair", "score"], step: int, other: int | None = None) -> Line | None:
         """The line for a step's clip, or for a pair's two. Anything but a result is noted as a gap."""
-        source, digest = self._source, self._digests.get(step)
+        source, digest = self._source, self.digests.get(step)
         if digest is None:
             line = None
         elif not self._by_rules:
-            digests = [digest] if other is None else [digest, self._digests[other]]
+            digests = [digest] if other is None else [digest, self.digests[other]]
             asked = "state" if kind == "score" and source.by_person else kind
-            line = source.lines.get(vlm_key(asked, digests, self._sample, self._instance, source.rater))
+            line = source.lines.get(vlm_key(asked, digests, self._sample, self.instance, source.rater))
         else:
             line = source.lines.get(self._rule_key(digest))
         if line is None or line.error is not None:
@@ -130,7 +157,7 @@ class SampleRows:
 
     def _begin(self, step: int, line: Line | None) -> Row:
         """Whose a row is, its clip and its status."""
-        if step not in self._digests:
+        if step not in self.digests:
             self._absent = self._absent or self._absence()
             return self._who | self._absent
         row = self._who | {"clip": clip_place(self._sample, step, self._names.get(step))}
@@ -147,11 +174,11 @@ class SampleRows:
         failure = Failure.read(path)
         return {"status": "error", "error": f"{failure.stage}: {failure.error}"}
 
-    def _pairs(self) -> list[Pair]:
+    def _pairs(self, intervals: list[tuple[int, int]]) -> list[Pair]:
         source, sample, rows = self._source, self._sample, []
         who, level = (source.settings.model, sample.task, sample.instance, sample.seed), sample.level
         read = {step: line.reading for step, line in self._lines.items() if line and line.reading}
-        for one, other in source.intervals:
+        for one, other in intervals:
             if one not in read or other not in read:
                 continue
             before, after = read[one], read[other]
@@ -163,12 +190,15 @@ class SampleRows:
 
     def _compared(self, one: int, other: int, before: BriefReading, after: BriefReading) -> bool | None:
         """Only a VLM's or a person's own comparison of the two clips can tell."""
-        if self._digests[one] == self._digests[other]:
+        if self.digests[one] == self.digests[other]:
             return True
         if "several" in (before.state, after.state):
             return None
         line = self._find("pair", one, other)
-        return line.comparison.same if line and line.comparison else None
+        if not line or not line.comparison:
+            return None
+        self.reasons[one, other] = line.comparison.evidence
+        return line.comparison.same
 
     def _verdict(self) -> Row:
         settings, vlm, task = self._source.settings, self._vlm, self._sample.task
@@ -186,6 +216,7 @@ class SampleRows:
             strict = row["comp"] == 1 and row["rub"] == 1
             return row | {"violations": reading.violations, "evidence": reading.evidence, "strict": strict}
         if line and line.judgement and vlm:
+            self.checklist = {str(item.index): item.rule for item in line.judgement.passes[0].checklist or ()}
             return row | _judged(line.judgement, vlm.measure)
         return row
 

@@ -1,6 +1,7 @@
 """A run folder as rows and as data frames."""
 
-from collections.abc import Iterable, Iterator
+import sys
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
@@ -8,7 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from trajprobe.analysis.lines import Line
-from trajprobe.analysis.rows import Pair, Row, SampleRows, sample_rows
+from trajprobe.analysis.rows import SCORE_COLUMNS, Pair, Row, SampleRows, sample_rows
+from trajprobe.hooks.steps import StepChoice, choose_steps
 from trajprobe.probes.collector import collector_paused
 from trajprobe.probes.records import PERSON, RunRecord
 from trajprobe.probes.store import RunFolder
@@ -25,7 +27,8 @@ class Run:
     Their `status` is ok, error, unrated (decoded, but not judged), pending (not yet made) or missing (no file given).
     A verdict is stopped if the run's denoising ends early.
     `pairs` has a row for each pair with a label, and `gaps` for each snapshot, pair or score that is not ok.
-    Paths are relative to `path`.
+    Paths are relative to `path`. `raters` names all who have rated the run, and a `thinned` run was opened at other
+    steps than it was made for.
 
     Each data frame is made on first use, from what `load_run` read. The tables are computed from the plain rows,
     since pandas takes longer to import than they take to compute.
@@ -33,22 +36,24 @@ class Run:
 
     path: Path
     record: RunRecord
-    _samples: list[SampleRows] = field(repr=False)
+    sample_rows: list[SampleRows] = field(repr=False)
+    raters: tuple[str, ...] = ()
+    thinned: bool = False
 
     @cached_property
     def pair_rows(self) -> list[Pair]:
-        return [row for one in self._samples for row in one.pairs]
+        return [row for one in self.sample_rows for row in one.pairs]
 
     @cached_property
     def verdict_rows(self) -> list[Row]:
-        return [one.verdict for one in self._samples]
+        return [one.verdict for one in self.sample_rows]
 
     @cached_property
     def gap_rows(self) -> list[Row]:
-        return [row for one in self._samples for row in one.gaps]
+        return [row for one in self.sample_rows for row in one.gaps]
 
     def reading_rows(self) -> Iterator[Row]:
-        return (row for one in self._samples for row in one.readings())
+        return (row for one in self.sample_rows for row in one.readings())
 
     @cached_property
     def pairs(self) -> "pd.DataFrame":
@@ -76,9 +81,7 @@ class Run:
 
     @property
     def scores(self) -> "pd.DataFrame":
-        from trajprobe.analysis import frames
-
-        return self.verdicts[frames.SCORE_COLUMNS]
+        return self.verdicts[SCORE_COLUMNS]
 
     @property
     def vlm(self) -> VlmSettings | None:
@@ -90,25 +93,41 @@ class Run:
 
 
 @collector_paused()
-def load_run(path: str | Path, rater: str | None = None) -> Run:
+def load_run(path: str | Path, rater: str | None = None, at: StepChoice = None) -> Run:
     """Open a run, finished or not. Pairs and scores are derived from the readings, never from the CSV files.
 
-    `rater` is the beginning of the name of one that has rated the run. By default it is the last to have done so.
+    `rater` is the beginning of the name of one that has rated the run. By default it is the last of the rules and
+    VLMs to have done so, or else the only person. `at` forms the pairs from only some of the captured steps.
     """
     folder = RunFolder(Path(path))
-    record = folder.record()
+    record = stored = folder.record()
     lines = {key: line for key, line in folder.newest(Line).items() if not line.taken_back}
+    logged = {line.rater for line in lines.values()}
+    names = [*sorted(name for name in logged if name.startswith(("rules/", PERSON))), *record.raters]
     if rater:
-        record = record.model_copy(update={"rater": _full_name(rater, record, lines.values())})
-    return Run(folder.root, record, sample_rows(folder, record, lines))
+        record = record.model_copy(update={"rater": _full_name(rater, names, folder.root)})
+    elif len(names) == 1 and names[0].startswith(PERSON):
+        record = record.model_copy(update={"rater": names[0]})
+    if at is not None:
+        record = record.model_copy(update={"settings": record.settings.model_copy(update={"at": _among(at, record)})})
+    thinned = record.settings.at != stored.settings.at
+    return Run(folder.root, record, sample_rows(folder, record, lines), tuple(names), thinned)
 
 
-def _full_name(start: str, record: RunRecord, lines: Iterable[Line]) -> str:
-    names = [*sorted({one.rater for one in lines if one.rater.startswith(("rules/", PERSON))}), *record.raters]
-    found = [name for name in names if start in (name, name.rpartition("@")[0])] or [
+def _among(at: StepChoice, record: RunRecord) -> list[int]:
+    captured = record.settings.captured
+    steps = captured if isinstance(at, str) and at == "all" else choose_steps(at, sys.maxsize)
+    if lacking := [step for step in steps if step not in captured]:
+        has = ", ".join(map(str, captured)) or "none"
+        raise ValueError(f"step {lacking[0]} of {record.settings.model} was not captured; its steps are: {has}")
+    return steps
+
+
+def _full_name(start: str, names: list[str], root: Path) -> str:
+    found = [name for name in names if start in (name, name.rpartition("@")[0], name.removeprefix(PERSON))] or [
         name for name in names if name.startswith(start) or name.partition(":")[2].startswith(start)
     ]
     if len(found) != 1:
-        problem = "fits several of the run's raters" if found else "has not rated this run; its raters are"
+        problem = f"fits several raters of {root}" if found else f"has not rated {root}; its raters are"
         raise ValueError(f"{start!r} {problem}: {', '.join(found or names) or 'none'}")
     return found[0]

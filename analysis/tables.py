@@ -1,10 +1,19 @@
-"""Table 7, as plain values that the terminal, the files and the report all show."""
+"""Table 7, as plain values that the terminal, the files, the figures and the report all show."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from math import ceil
 from operator import attrgetter
+from typing import Any
 
-from trajprobe.analysis.run import Run
+import numpy as np
+
+from trajprobe.analysis.estimates import Estimate
+from trajprobe.analysis.pooling import Pool
+from trajprobe.analysis.rows import Pair
+from trajprobe.analysis.tracks import Case, Track
 from trajprobe.probes.labels import LABELS
 
 HEADINGS = {
@@ -14,50 +23,66 @@ HEADINGS = {
     "wrong_to_right": "wrong→right",
     "wrong_to_wrong": "wrong→wrong′",
 }
-_Z = 1.959964
+_CODES = {label: code for code, label in enumerate([*LABELS, None])}
 
 
 @dataclass(frozen=True)
 class Interval:
-    """One row of Table 7. Percentages are of all its pairs, unreadable ones included; None if it has none."""
+    """One row of Table 7. Each label's share is of all its pairs, unreadable ones included.
 
-    from_step: int
-    to_step: int
-    n: int
-    counts: dict[str, int]
-    percent: dict[str, float | None]
-    ci95: dict[str, tuple[float, float] | None]
+    The row for all intervals together has no steps.
+    """
+
+    from_step: int | None
+    to_step: int | None
+    cells: dict[str, Estimate]
+
+    def __str__(self) -> str:
+        return "all" if self.from_step is None else f"{self.from_step}→{self.to_step}"
+
+    @property
+    def n(self) -> int:
+        return self.cells["stable"].n
+
+    def summary(self) -> dict[str, Any]:
+        parts = {"counts": "count", "percent": "percent", "ci95": "ci95"}
+        return {"from_step": self.from_step, "to_step": self.to_step, "n": self.n} | {
+            name: {label: getattr(cell, part) for label, cell in self.cells.items()} for name, part in parts.items()
+        }
 
 
-def transitions(run: Run, column: str = "label") -> list[Interval]:
-    rows, by_step = [], defaultdict(list)
-    for pair in run.pair_rows:
-        by_step[pair.from_step].append(pair)
-    for before, after in run.intervals:
-        pairs = by_step[before]
-        found = Counter(map(attrgetter(column), pairs))
-        n, counts = len(pairs), {str(label): found[label] for label in LABELS}
-        # Seeds of one instance are not independent, so the bounds rest on the number of instances.
-        instances = len({(pair.task, pair.instance) for pair in pairs})
-        percent = {label: round(100 * count / n, 1) if n else None for label, count in counts.items()}
-        bounds = {label: wilson(count / n, instances) if n else None for label, count in counts.items()}
-        rows.append(Interval(before, after, n, counts, percent, bounds))
+def transitions(pool: Pool, several_is_wrong: bool = False) -> list[Interval]:
+    """A row for each interval."""
+    label_of = attrgetter("label_several_as_wrong" if several_is_wrong else "label")
+    tracks: dict[tuple[int, int], list[Track]] = defaultdict(list)
+    pairs: dict[tuple[int, int], list[Pair]] = defaultdict(list)
+    for track in pool.tracks:
+        for pair in track.pairs:
+            steps = pair[4:6]
+            tracks[steps].append(track)
+            pairs[steps].append(pair)
+    rows = []
+    for steps in pool.intervals:
+        numbers = np.array([track.number for track in tracks[steps]], int)
+        codes = np.array([_CODES[label] for label in map(label_of, pairs[steps])], int)
+        cells = {}
+        for label in LABELS:
+            hits = codes == _CODES[label]
+            cells[str(label)] = Estimate.of(
+                numbers, hits, pool.instances, cases=partial(_cases, tracks[steps], hits, steps)
+            )
+        rows.append(Interval(*steps, cells))
     return rows
 
 
-def wilson(share: float, n: int) -> tuple[float, float]:
-    """Wilson's 95% score interval, in percent. A share of zero still has an upper bound."""
-    middle = share + _Z**2 / (2 * n)
-    half = _Z * (share * (1 - share) / n + _Z**2 / (4 * n**2)) ** 0.5
-    low, high = (round(100 * abs(middle + side) / (1 + _Z**2 / n), 1) for side in (-half, half))
-    return low, high
+def total(rows: list[Interval]) -> Interval:
+    """A sample cannot go from wrong to right, or the reverse, twice in a row. That narrows those two intervals."""
+    chained = all(one.to_step == later.from_step for one, later in pairwise(rows))
+    alike = len({row.cells["stable"].sizes.tobytes() for row in rows}) == 1
+    alternating = ceil(len(rows) / 2) / len(rows) if chained and alike else 1
+    most = dict.fromkeys(HEADINGS, 1.0) | dict.fromkeys(("wrong_to_right", "right_to_wrong"), alternating)
+    return Interval(None, None, {one: Estimate.joined([row.cells[one] for row in rows], most[one]) for one in most})
 
 
-def finding(run: Run) -> str:
-    if not (pairs := run.pair_rows):
-        return "No step pairs are labelled."
-    corrected, wrong = sum(p.label == "wrong_to_right" for p in pairs), sum(p.from_state == "wrong" for p in pairs)
-    return (
-        f"The model corrected a wrong answer in {corrected} of {len(pairs)} step pairs "
-        f"({corrected / len(pairs):.1%}); {wrong} pairs began with a wrong answer."
-    )
+def _cases(tracks: list[Track], hits: np.ndarray, steps: tuple[int, int]) -> list[Case]:
+    return [Case(tracks[index], *steps) for index in np.flatnonzero(hits)]

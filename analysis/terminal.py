@@ -1,71 +1,48 @@
-"""Table 7, the scores and raters' agreement, for a terminal."""
+"""Tables, for a terminal."""
 
-from typing import TYPE_CHECKING
-
+import rich.table
 from rich import box
 from rich.columns import Columns
 from rich.console import Console
-from rich.table import Column, Table
 
-from trajprobe.analysis.notices import notices
-from trajprobe.analysis.rows import grouped, having
-from trajprobe.analysis.run import Run
-from trajprobe.analysis.scores import score_groups, score_remarks, score_summary, shown
-from trajprobe.analysis.tables import HEADINGS, finding, transitions
+from trajprobe.analysis.display import Table
 
-if TYPE_CHECKING:
-    from trajprobe.analysis.agreement import Agreement
-
-SHOWN_ERRORS = 3
-_COMPARED = {"state": "States of snapshots", "label": "Labels of pairs", "strict": "Strict success of final videos"}
+_WIDEST_NAME = 32
 
 
-def print_run(run: Run, console: Console) -> None:
-    tables = []
-    if run.pair_rows:
-        title = f"Table 7: {run.record.settings.model}, {len(run.pair_rows)} pairs, % (count)"
-        tables.append(table := _table(title, "Steps", "n", *HEADINGS.values()))
-        for row in transitions(run):
-            cells = [f"{row.percent[label]:.1f} ({count})" if row.n else "-" for label, count in row.counts.items()]
-            table.add_row(f"{row.from_step}→{row.to_step}", str(row.n), *cells)
-    if summary := score_summary(run):
-        groups = score_groups(run)  # VGI-Bench's 27 tasks are left to the report
-        headings, rows = shown(summary[:1] + groups["domain"] + groups["level"] if groups["domain"] else summary)
-        title = f"{'Stills' if headings == ['Success'] else 'Final videos'}, ×100"
-        tables.append(table := _table(title, "Group" if groups["domain"] else "Task", "n", *headings))
-        if "Gap" in headings:  # to fit 80 columns
-            table.padding = 0
-            for column in table.columns:
-                column.header = str(column.header).replace(" ", "\n")
-        for cells in rows:
-            table.add_row(*cells)
-    console.print(Columns(tables, padding=(1, 4)), soft_wrap=False)
-    lines = [*([finding(run)] if run.intervals else []), *score_remarks(run), *notices(run)]
-    errors = [rows[0] for rows in grouped(having(run.gap_rows, "error"), "error").values()][:SHOWN_ERRORS]
-    lines += ["  {task}/{instance}, seed {seed}: {error}".format_map(one) for one in errors]
-    for line in lines:
-        console.print(line)
+def print_tables(tables: list[Table], notes: list[str], console: Console) -> None:
+    """Side by side where they fit. A figure is never cut or folded to fit: a wide table is printed wide."""
+    drawn = [_drawn(table) for table in tables]
+    unbounded = console.options.update_width(10_000)
+    console.width = max([console.width, *(console.measure(one, options=unbounded).maximum for one in drawn)])
+    if drawn:
+        console.print(Columns(drawn, padding=(1, 4)), soft_wrap=False)
+    for note in dict.fromkeys([*notes, *(note for table in tables for note in table.notes)]):
+        console.print(_printable(note))
 
 
-def print_agreement(found: dict[str, "Agreement"], one: str | None, other: str | None, console: Console) -> None:
-    console.print(f"Rows: {one}. Columns: {other}.")
-    for name, result in found.items():
-        kappa = "undefined" if result.kappa is None else f"{result.kappa:.2f}"
-        share = f"{result.agreed} of {result.n} agree ({result.agreed / result.n:.1%})"
-        console.print(f"\n{_COMPARED[name]}: {share}, kappa {kappa}")
-        table = _table("", "", *result.confusion)
-        for answer, counts in result.confusion.items():
-            table.add_row(answer, *map(str, counts.values()))
-        console.print(table, soft_wrap=False)
-
-
-def _table(title: str, first: str, *headings: str) -> Table:
-    return Table(
-        Column(first, overflow="fold", no_wrap=True, max_width=32),
-        *(Column(heading, justify="right", overflow="fold") for heading in headings),
-        title=title,
+def _drawn(table: Table) -> rich.table.Table:
+    widest = _WIDEST_NAME * (2 if len(table.columns) == 1 else 1)
+    columns = [rich.table.Column(_printable(stub), overflow="fold", max_width=widest) for stub in table.stubs]
+    for heading in table.columns.values():
+        narrow = heading.replace(" ", "\n") if len(heading) > 12 and len(table.columns) > 5 else heading
+        columns.append(rich.table.Column(_printable(narrow, keep="\n"), justify="right"))
+    drawn = rich.table.Table(
+        *columns,
+        title=_printable(table.title),
         title_justify="left",
         box=box.SIMPLE_HEAD,
         show_edge=False,
-        padding=(0, 0, 0, 1),
+        padding=0,
+        min_width=min(len(table.title), 79),
     )
+    joint = " " if len(table.columns) == 1 else "\n"
+    for line, names in table.shown_names():
+        cells = [f" {figure}{joint if interval else ''}{interval}" for figure, interval in map(table.text, line.cells)]
+        drawn.add_row(*map(_printable, names), *cells, style="italic" if line.quoted else None)
+    return drawn
+
+
+def _printable(text: str, keep: str = "") -> str:
+    """A name from a file must not steer the terminal."""
+    return "".join(" " if (sign < " " and sign not in keep) or "\x7f" <= sign <= "\x9f" else sign for sign in text)

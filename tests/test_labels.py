@@ -3,7 +3,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trajprobe.analysis.tables import wilson
 from trajprobe.probes.labels import both_labels, label_pair, same_answer
 from trajprobe.probes.records import Reading
 
@@ -74,8 +73,3 @@ def test_answers_are_the_same_exactly_up_to_their_farthest_place(places, fringe,
 def test_scores_follow_vgi_bench():
     one = reading("wrong", comp=0.5, violations={"a": 0, "b": 1, "c": 2})
     assert (one.rub, one.final) == (0.6111, 0.3055)
-
-
-def test_wilson_bounds():
-    assert wilson(0, 117) == (0, 3.2)
-    assert wilson(0.5, 100) == (40.4, 59.6)

@@ -4,25 +4,50 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from trajprobe.analysis import plots
+    from trajprobe.analysis.agreement import agreement
+    from trajprobe.analysis.pooling import Pool, pool
+    from trajprobe.analysis.report import write_report
+    from trajprobe.analysis.results import Tables, compare, measures, table7
     from trajprobe.analysis.run import Run, load_run
     from trajprobe.models.catalog import MINI_WEIGHTS
     from trajprobe.models.tracing import Snapshot, Trajectory, decode, trace
 
-__all__ = ["MINI_WEIGHTS", "Run", "Snapshot", "Trajectory", "decode", "load_run", "trace"]
+__all__ = [
+    "MINI_WEIGHTS",
+    "Pool",
+    "Run",
+    "Snapshot",
+    "Tables",
+    "Trajectory",
+    "agreement",
+    "compare",
+    "decode",
+    "load_run",
+    "measures",
+    "plots",
+    "pool",
+    "table7",
+    "trace",
+    "write_report",
+]
 
 # Resolved on first use, so that `load_run` and the command line do not wait for torch.
 _HOMES = {
-    "MINI_WEIGHTS": "models.catalog",
-    "Run": "analysis.run",
-    "load_run": "analysis.run",
-    "Snapshot": "models.tracing",
-    "Trajectory": "models.tracing",
-    "decode": "models.tracing",
-    "trace": "models.tracing",
+    "analysis.agreement": ["agreement"],
+    "analysis.pooling": ["Pool", "pool"],
+    "analysis.report": ["write_report"],
+    "analysis.results": ["Tables", "compare", "measures", "table7"],
+    "analysis.run": ["Run", "load_run"],
+    "models.catalog": ["MINI_WEIGHTS"],
+    "models.tracing": ["Snapshot", "Trajectory", "decode", "trace"],
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'trajprobe' has no attribute {name!r}")
-    return getattr(import_module(f"trajprobe.{_HOMES[name]}"), name)
+    if name == "plots":
+        return import_module("trajprobe.analysis.plots")
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"trajprobe.{home}"), name)
+    raise AttributeError(f"module 'trajprobe' has no attribute {name!r}")

@@ -12,10 +12,11 @@ from typer import Argument, Option
 
 from trajprobe.arguments import step_choice, whole_numbers, words
 from trajprobe.cli_label import label
+from trajprobe.cli_results import agree, compare, figures, measures, report, table
 from trajprobe.hooks.steps import View
 from trajprobe.models.catalog import MODELS
 from trajprobe.models.fast.choice import ATTENTION, Speed
-from trajprobe.options import Group, rater_options, suite_options, with_groups
+from trajprobe.options import AsJson, Group, rater_options, suite_options, with_groups
 
 if TYPE_CHECKING:
     from trajprobe.flows import Flow
@@ -27,9 +28,7 @@ RunPath = Annotated[Path, Argument(metavar="RUN", help="A run folder.")]
 Out = Annotated[Path | None, Option(help="The run folder. Default: one in runs/, named after the model.")]
 At = Annotated[str | None, Option(help="Steps to probe, counted from 1, or all. Default: 1,2,3,4,10,20 and the last.")]
 ModelName = Annotated[str | None, Option(help="The model's name in the results. Default: from the files or folder.")]
-Whose = Annotated[str | None, Option(help="Whose results, by the start of its name. Default: the last rater's.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Check everything, count a VLM's calls and images, and stop.")]
-AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
 @app.callback(invoke_without_command=True)
@@ -188,36 +187,8 @@ def export(
     print(f"{written} files are in {out}." + (f" {lacking} samples have no final video." if lacking else ""))
 
 
-@app.command()
-def table(run: RunPath, rater: Whose = None, as_json: AsJson = False) -> None:
-    """Print Table 7 and the scores of a run, finished or not."""
-    from trajprobe.output import show
-
-    raise typer.Exit(int(show(run, rater, write=False, as_json=as_json)))
-
-
-@app.command()
-def report(run: RunPath, rater: Whose = None) -> None:
-    """Write a run's CSV files and report.html again, and print its tables."""
-    from trajprobe.output import show
-
-    raise typer.Exit(int(show(run, rater, write=True)))
-
-
-@app.command()
-def agree(
-    run: RunPath,
-    rater: Whose = None,
-    against: Annotated[str, Option(help="The rater to compare with.")] = "rules",
-    as_json: AsJson = False,
-) -> None:
-    """Show how far two raters of a run agree: by default, its VLM and the rules."""
-    from trajprobe.output import show_agreement
-
-    show_agreement(run, against, rater, as_json=as_json)
-
-
-app.command()(label)
+for command in (table, measures, compare, report, figures, agree, label):
+    app.command()(command)
 
 
 def _suite(options: Group, **more: Any) -> "SuiteChoice":

@@ -9,6 +9,8 @@ from typing import Annotated, Any, Literal, TypeVar
 from typer import Option
 
 Group = dict[str, Any]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+Form = Literal["text", "csv", "json", "markdown", "latex"]
 F = TypeVar("F", bound=Callable[..., None])
 
 

@@ -1,6 +1,7 @@
 """What commands print at their end, and the status with which they exit."""
 
 import json
+import sys
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -8,12 +9,15 @@ from typing import TYPE_CHECKING
 import typer
 from rich.console import Console
 
-from trajprobe.analysis import scores
-from trajprobe.analysis.notices import missing_names, notices
+from trajprobe.analysis import exports, markup
+from trajprobe.analysis.agreement import Agreements, Disagreement
+from trajprobe.analysis.display import Table
+from trajprobe.analysis.notices import error_lines, notices
+from trajprobe.analysis.pooling import Pool, pool
+from trajprobe.analysis.results import Tables, table7
 from trajprobe.analysis.rows import having
-from trajprobe.analysis.run import load_run
-from trajprobe.analysis.tables import transitions
-from trajprobe.analysis.terminal import print_agreement, print_run
+from trajprobe.analysis.terminal import print_tables
+from trajprobe.options import Form
 from trajprobe.probes.collector import collector_paused
 from trajprobe.probes.progress import plain_console
 
@@ -21,52 +25,77 @@ if TYPE_CHECKING:
     from trajprobe.probes.vlm.rater import Ending
 
 OUT_OF_BUDGET = 3
+SHOWN_DISAGREEMENTS = 20
 
 
 @collector_paused()
-def show(path: Path, rater: str | None = None, *, write: bool, as_json: bool = False) -> bool:
-    """Returns whether the run has errors."""
-    run = load_run(path, rater)
-    if write:
-        from trajprobe.analysis.report import write_results  # with pandas and Jinja, which `table` does without
-
-        write_results(run)
-    if as_json:
-        parts = {
-            "pairs": len(run.pair_rows),
-            "intervals": transitions(run),
-            "scores": scores.score_summary(run),
-            "scores_by": scores.score_groups(run),
-            "pass_at": scores.pass_at(run),
-            "rater": run.record.rater,
-            "missing": missing_names(run),
-            "notices": notices(run),
-        }
-        print(json.dumps(parts, default=asdict))
+def show(found: Tables, form: Form = "text") -> int:
+    """Returns the status to exit with."""
+    if form == "json":
+        print(json.dumps(found.summary()))
+    elif form == "csv":
+        _print_file(found.csv())
     else:
-        print_run(run, plain_console())
-    if write:
-        print(f"Report: {path / 'report.html'}")
-    return bool(having(run.gap_rows, "error"))
+        _print(found.tables, found.notes, form)
+    return warn(found.pool) if form in ("csv", "latex") else _status(found.pool)
+
+
+def warn(found: Pool) -> int:
+    """For output in which the notices would go unseen. Returns the status to exit with."""
+    print_tables([], notices(found) + error_lines(found), plain_console(stderr=True))
+    return _status(found)
+
+
+def show_agreement(found: Agreements, form: Form) -> None:
+    listed = [one._asdict() for one in found.disagreements]
+    if form == "json":
+        print(json.dumps({"raters": found.raters, **found.on, "disagreements": listed}, default=asdict))
+    elif form == "csv":
+        _print_file(exports.csv_text(Disagreement._fields, listed))
+    else:
+        notes = [found.legend]
+        if listed and form == "text":
+            more = "; --format csv lists them all" if len(listed) > SHOWN_DISAGREEMENTS else ""
+            notes += [
+                f"{len(listed)} disagreements{more}:",
+                *(f"  {one}" for one in found.disagreements[:SHOWN_DISAGREEMENTS]),
+            ]
+        _print(found.tables, notes, form)
+
+
+def report(found: Pool, out: Path | None = None) -> int:
+    """Returns the status to exit with."""
+    from trajprobe.analysis.report import write_report  # with matplotlib and Jinja, which `table` does without
+
+    page = write_report(found, out=out)
+    status = show(table7(found, by=None if found.countable else "run"))
+    print(f"Report: {page}")
+    return status
 
 
 def finish(path: Path, ending: "Ending", console: Console) -> None:
     """Report on a run that has just been rated."""
-    failed = show(path, write=True) if ending.has_results else False
+    failed = report(pool(path)) if ending.has_results else 0
     if ending.problem:
         raise ValueError(f"rating stopped: {ending.problem} Nothing is lost; run the command again to go on.")
     if ending.out_of_budget:
         console.print("Stopped at --max-calls. Run the command again to go on.")
     if failed or ending.out_of_budget:
-        raise typer.Exit(1 if failed else OUT_OF_BUDGET)
+        raise typer.Exit(failed or OUT_OF_BUDGET)
 
 
-def show_agreement(path: Path, one: str, other: str | None, *, as_json: bool) -> None:
-    from trajprobe.analysis.agreement import agreement
+def _status(found: Pool) -> int:
+    return int(any(having(run.gap_rows, "error") for run in found.runs))
 
-    runs = load_run(path, one), load_run(path, other)
-    found, names = agreement(*runs), [run.record.rater for run in runs]
-    if as_json:
-        print(json.dumps({"raters": names, **found}, default=asdict))
+
+def _print(tables: list[Table], notes: list[str], form: Form) -> None:
+    if form == "text":
+        print_tables(tables, notes, plain_console())
     else:
-        print_agreement(found, names[0], names[1], plain_console())
+        _print_file({"markdown": markup.markdown, "latex": markup.latex}[form](tables, notes) + "\n")
+
+
+def _print_file(text: str) -> None:
+    """It is meant for a file, so it is UTF-8 whatever the terminal's encoding."""
+    sys.stdout.flush()
+    sys.stdout.buffer.write(text.encode())

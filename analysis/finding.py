@@ -1,0 +1,39 @@
+"""The result in plain words: self-correction as Table 7 counts it, and as Chain-of-Steps would."""
+
+from trajprobe.analysis import measures
+from trajprobe.analysis.estimates import Estimate
+from trajprobe.analysis.pooling import Pool
+from trajprobe.analysis.tables import total, transitions
+
+
+def finding(pool: Pool) -> list[str]:
+    if not pool.intervals:
+        return []
+    corrected = total(transitions(pool)).cells["wrong_to_right"]
+    if not corrected.n:
+        return ["No step pairs are labelled."]
+    who = "The model" if len(pool.models) == 1 else "The models"
+    found = [f"{who} corrected a wrong answer in {_of(corrected)} step pairs {_share(corrected)}."]
+    if not pool.has_states:
+        return found
+    from_wrong, several, recovered = measures.from_wrong(pool), measures.several(pool), measures.recovered(pool)
+    if from_wrong.n:
+        found.append(f"That is {from_wrong.count} of the {from_wrong.n} pairs that began wrong {_share(from_wrong)}.")
+    else:
+        found.append("No pair began with a wrong answer, so there was nothing to correct.")
+    if several.n:
+        found.append(
+            f"Counted by sample, in the manner of Chain-of-Steps, {_of(several)} held several candidates at some step "
+            f"{_share(several)}, and {recovered.count} ended right after being wrong or undecided {_share(recovered)}."
+        )
+    return found
+
+
+def _of(estimate: Estimate) -> str:
+    return f"{estimate.count} of {estimate.n}"
+
+
+def _share(estimate: Estimate) -> str:
+    assert estimate.ci95
+    low, high = estimate.ci95
+    return f"({estimate.percent:.1f}%, 95% interval {low:.1f} to {high:.1f})"

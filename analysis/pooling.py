@@ -1,0 +1,210 @@
+"""Samples from one or more runs or label files, and their groups."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import product
+from pathlib import Path
+
+from trajprobe.analysis.estimates import Estimate
+from trajprobe.analysis.run import Run, load_run
+from trajprobe.analysis.sheets import Sheet, read_sheet
+from trajprobe.analysis.tracks import OTHER, Case, Member, Steps, Track
+from trajprobe.hooks.steps import StepChoice
+from trajprobe.probes.collector import collector_paused
+from trajprobe.probes.suites.vgi_tasks import VGI
+
+GROUPINGS = ("run", "model", "task", "domain", "skill", "level")
+
+# What must be the same for pairs to be counted together. None means that it is not known.
+_FACTS: dict[str, Callable[[Member], object]] = {
+    "probe steps": lambda one: ", ".join(f"{before}→{after}" for before, after in one.intervals) or "none",
+    "denoising steps": lambda one: one.settings and one.settings.final,
+    "view": lambda one: one.settings and one.settings.view,
+    "rater": lambda one: one.rater,
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Pool:
+    """Samples that are counted together. `labels` says which group of a larger pool they are.
+
+    Instances are numbered below `instances`, by task and name, so one that several runs share is one unit.
+    """
+
+    members: list[Member] = field(repr=False)
+    tracks: list[Track] = field(repr=False)
+    instances: int = field(repr=False)
+    mixed: bool = False
+    labels: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, sources: Sequence[Run | Sheet], mixed: bool = False) -> "Pool":
+        members = [Member(name, source) for name, source in zip(_names(sources), sources, strict=True)]
+        tracks = [track for member in members for track in member.tracks()]
+        numbers: dict[tuple[str, str], int] = {}
+        for track in tracks:
+            track.number = numbers.setdefault((track.task, track.instance), len(numbers))
+        return cls(members, tracks, len(numbers), mixed)
+
+    @property
+    def name(self) -> str:
+        return " ".join(self.labels.values()) if self.labels else "all"
+
+    @cached_property
+    def models(self) -> list[str]:
+        named = [run.record.settings.model for run in self.runs] + [track.model for track in self.tracks]
+        return list(dict.fromkeys(named))
+
+    @property
+    def runs(self) -> list[Run]:
+        return [member.run for member in self.members if member.run]
+
+    @property
+    def on_vgi_bench(self) -> bool:
+        return all(member.run and member.run.record.settings.suite == VGI for member in self.members)
+
+    @cached_property
+    def clash(self) -> str | None:
+        """How the members differ, if in a way that changes what a label means."""
+        found = []
+        for name, fact in _FACTS.items():
+            first = {value: one.name for one in reversed(self.members) if (value := fact(one)) is not None}
+            if len(first) > 1:
+                found.append(f"{name} ({'; '.join(f'{who}: {value}' for value, who in reversed(first.items()))})")
+        return f"differ in {' and '.join(found)}" if found else None
+
+    @property
+    def countable(self) -> bool:
+        return self.mixed or not self.clash
+
+    def check(self) -> None:
+        if not self.countable:
+            raise ValueError(
+                f"these runs {self.clash}. Choose common ones with --at or --rater, show the runs apart with "
+                "--by run, or count them together all the same with --mixed"
+            )
+
+    @cached_property
+    def intervals(self) -> list[Steps]:
+        self.check()
+        return sorted({interval for member in self.members for interval in member.intervals})
+
+    @cached_property
+    def steps(self) -> list[int]:
+        self.check()
+        return sorted({step for member in self.members for step in member.steps})
+
+    @cached_property
+    def has_states(self) -> bool:
+        """A label file's states are used only if it has all, since the rest would be no fair sample."""
+        return bool(self.intervals) and all(track.rows or track.states for track in self.tracks)
+
+    def by(self, *keys: str) -> list["Pool"]:
+        """The groups, runs in the order given and the rest by name. A sample counts under each of its skills."""
+        if unknown := [key for key in keys if key not in GROUPINGS]:
+            raise ValueError(f"cannot group by {unknown[0]!r}; choose among {', '.join(GROUPINGS)}")
+        keys, groups = tuple(dict.fromkeys(keys)), defaultdict(list)
+        for track in self.tracks if keys else ():
+            for values in product(*(track.skills if key == "skill" else [getattr(track, key)] for key in keys)):
+                groups[values].append(track)
+        order = [member.name for member in self.members]
+
+        def place(values: tuple[str, ...]) -> list[object]:
+            return [order.index(value) if key == "run" else value for key, value in zip(keys, values, strict=True)]
+
+        return [
+            self._part(groups[values], {key: value or OTHER for key, value in zip(keys, values, strict=True)})
+            for values in sorted(groups, key=place)
+        ]
+
+    def sections(self, *keys: str) -> list["Pool"]:
+        """The whole, if it can be counted together, and then its groups."""
+        found = [self] * (self.countable or not keys) + self.by(*keys)
+        for part in found:
+            part.check()
+        return found
+
+    def estimate(self, items: Iterable[tuple[Case, float]], counted: bool = True) -> Estimate:
+        """The share of yeses among these items, or else their values' mean."""
+        self.check()
+        cases, values = tuple(zip(*items, strict=True)) or ((), ())
+        return Estimate.of(
+            [case.track.number for case in cases],
+            values,
+            self.instances,
+            counted=counted,
+            cases=lambda: [case for case, value in zip(cases, values, strict=True) if value or not counted],
+        )
+
+    def _part(self, tracks: list[Track], labels: dict[str, str]) -> "Pool":
+        present = {track.member for track in tracks}
+        members = [member for member in self.members if member in present]
+        return replace(self, members=members, tracks=tracks, labels=self.labels | labels)
+
+
+Source = str | Path | Run | Sheet
+Poolable = Source | Pool | Sequence[Source]
+
+
+@collector_paused()
+def pool(*sources: Poolable, rater: str | None = None, at: StepChoice = None, mixed: bool = False) -> Pool:
+    """Count runs or label files together. `rater` and `at` apply to those given by path, as in `load_run`.
+
+    Ones that differ in their steps or raters can only be counted apart, `by("run")`, unless `mixed` allows it.
+    """
+    if len(sources) == 1 and isinstance(sources[0], Pool):
+        return sources[0]
+    flat = [one for given in sources for one in (given if isinstance(given, list | tuple) else [given])]
+    if not flat:
+        raise ValueError("give at least one run folder or label file")
+    found = Pool.of([open_source(one, rater, at) for one in flat], mixed)
+    _refuse_repeats(found)
+    return found
+
+
+def open_source(source: object, rater: str | None = None, at: StepChoice = None) -> Run | Sheet:
+    if isinstance(source, Run | Sheet):
+        return source
+    if not isinstance(source, str | Path):
+        raise TypeError(f"expected a run, or the path of a run folder or label file, not {type(source).__name__}")
+    if not (path := Path(source)).exists():
+        raise ValueError(f"{path} does not exist; give a run folder or a label file")
+    if path.is_dir():
+        return load_run(path, rater, at)
+    if rater or at is not None:
+        raise ValueError(f"{path} is a label file, and --rater and --at choose among a run folder's readings")
+    return read_sheet(path)
+
+
+def _names(sources: Sequence[Run | Sheet]) -> list[str]:
+    """As few of the paths' last parts as tell them apart. One run that comes twice is told by its raters."""
+    paths = [one.path.resolve() for one in sources]
+    depth = 1
+    while len({path.parts[-depth:] for path in paths}) < len(set(paths)):
+        depth += 1
+    names = ["/".join(path.parts[-depth:]) for path in paths]
+    return [
+        f"{name} ({one.record.rater})" if names.count(name) > 1 and isinstance(one, Run) else name
+        for name, one in zip(names, sources, strict=True)
+    ]
+
+
+def _refuse_repeats(found: Pool) -> None:
+    """A sample that was copied or made again would count twice. Runs of a model with other settings are no repeat."""
+    if len(found.members) < 2:
+        return
+    if twice := [name for name, count in Counter(one.name for one in found.members).items() if count > 1]:
+        raise ValueError(f"{twice[0]} is given twice")
+    seen: dict[object, Track] = {}
+    for track in found.tracks:
+        if track.rows and not track.rows.digests:
+            continue
+        clips = track.rows and tuple(sorted(track.rows.digests.items()))
+        key = track.model, track.task, track.instance, track.seed, track.member.rater, clips
+        if (first := seen.setdefault(key, track)) is not track:
+            raise ValueError(
+                f"{first.member.path} and {track.member.path} both hold {track} of {track.model}, which would count "
+                "twice. To set them against each other, use `compare`"
+            )
