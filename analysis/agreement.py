@@ -89,13 +89,13 @@ def agreement(run: str | Path, first: str | Path = "rules", second: str | Path |
     if one == other:
         raise ValueError(f"both raters are {one}; rate the run with a second one first")
     fields = _shared_fields(pool)
-    ours, others = (_verdicts(pool, member, fields) for member in pool.members)
+    ours, twins = (_verdicts(pool, member, fields) for member in pool.members)
     counts: dict[str, Counter[tuple[str, str]]] = {name: Counter() for name in TITLES}
     disagreements = []
     for key, (track, verdict) in ours.items():
-        if key not in others:
+        if key not in twins:
             continue
-        (on, steps, *_), (twin, theirs) = key, others[key]
+        (on, steps, *_), (twin, theirs) = key, twins[key]
         if track.rows and twin.rows and track.rows.digests != twin.rows.digests:
             raise ValueError(f"the two raters saw different clips of {track}; to compare runs, use `compare`")
         counts[on][verdict, theirs] += 1

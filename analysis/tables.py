@@ -7,6 +7,7 @@ from itertools import pairwise
 from math import ceil
 from operator import attrgetter
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -24,6 +25,7 @@ HEADINGS = {
     "wrong_to_wrong": "wrong→wrong′",
 }
 _CODES = {label: code for code, label in enumerate([*LABELS, None])}
+_KNOWN: WeakKeyDictionary[Pool, dict[bool, list["Interval"]]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,12 @@ class Interval:
 
 def transitions(pool: Pool, several_is_wrong: bool = False) -> list[Interval]:
     """A row for each interval."""
+    if several_is_wrong not in (known := _KNOWN.setdefault(pool, {})):
+        known[several_is_wrong] = _count(pool, several_is_wrong)
+    return known[several_is_wrong]
+
+
+def _count(pool: Pool, several_is_wrong: bool) -> list[Interval]:
     label_of = attrgetter("label_several_as_wrong" if several_is_wrong else "label")
     tracks: dict[tuple[int, int], list[Track]] = defaultdict(list)
     pairs: dict[tuple[int, int], list[Pair]] = defaultdict(list)

@@ -1,5 +1,6 @@
 """The commands that read results. None needs the video model."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -8,6 +9,7 @@ from typer import Argument, Option
 
 from trajprobe.arguments import step_choice
 from trajprobe.options import AsJson, Form, Group, with_groups
+from trajprobe.probes.collector import collector_paused
 
 if TYPE_CHECKING:
     from trajprobe.analysis.pooling import Pool
@@ -42,7 +44,7 @@ def table(
     """Print Table 7 and the scores, with 95% intervals, of runs finished or not."""
     from trajprobe.analysis import results
 
-    _show(results.table7(_pool(runs, choice), by=by, several_is_wrong=several_as_wrong), form, as_json)
+    _show(lambda: results.table7(_pool(runs, choice), by=by, several_is_wrong=several_as_wrong), form, as_json)
 
 
 @with_groups(choice=pool_options)
@@ -50,7 +52,7 @@ def measures(*, runs: Sources, by: By = None, choice: Group, form: Format = "tex
     """Print what Table 7 hides: other counts of self-correction, when samples commit, and more."""
     from trajprobe.analysis import results
 
-    _show(results.measures(_pool(runs, choice), by=by), form, as_json)
+    _show(lambda: results.measures(_pool(runs, choice), by=by), form, as_json)
 
 
 @with_groups(choice=pool_options)
@@ -66,7 +68,7 @@ def compare(
     """Print the second run minus the first, paired by instance, with 95% intervals."""
     from trajprobe.analysis import results
 
-    _show(results.compare(first, second, by=by, **_chosen(choice)), form, as_json)
+    _show(lambda: results.compare(first, second, by=by, **_chosen(choice)), form, as_json)
 
 
 @with_groups(choice=pool_options)
@@ -135,7 +137,9 @@ def _chosen(choice: Group) -> Group:
     return choice | {"at": step_choice(choice["at"])}
 
 
-def _show(found: "Tables", form: Form, as_json: bool) -> None:
+def _show(make: Callable[[], "Tables"], form: Form, as_json: bool) -> None:
     from trajprobe import output
 
-    raise typer.Exit(output.show(found, "json" if as_json else form))
+    with collector_paused():  # until the rows are let go again
+        status = output.show(make(), "json" if as_json else form)
+    raise typer.Exit(status)

@@ -28,7 +28,6 @@ OUT_OF_BUDGET = 3
 SHOWN_DISAGREEMENTS = 20
 
 
-@collector_paused()
 def show(found: Tables, form: Form = "text") -> int:
     """Returns the status to exit with."""
     if form == "json":
@@ -63,6 +62,7 @@ def show_agreement(found: Agreements, form: Form) -> None:
         _print(found.tables, notes, form)
 
 
+@collector_paused()
 def report(found: Pool, out: Path | None = None) -> int:
     """Returns the status to exit with."""
     from trajprobe.analysis.report import write_report  # with matplotlib and Jinja, which `table` does without

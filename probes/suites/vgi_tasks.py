@@ -52,6 +52,8 @@ _TASKS = {
 DOMAINS = {task: domain for domain, tasks in _TASKS.items() for task in tasks}
 SKILLS = {task: [_SKILLS[tag] for tag in tags.split()] for tasks in _TASKS.values() for task, tags in tasks.items()}
 
+NAMESAKES = {"maze": "maze_square"}  # a built-in task counts under the domain and skills of its counterpart
+
 # The tasks whose ground truth, where there is any, goes to the judge's window calls.
 _BOTH = {"pick_unique", "clock_running", "gears"}
 WINDOWS_SEE = {
