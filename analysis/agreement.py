@@ -84,10 +84,10 @@ def agreement(run: str | Path, first: str | Path = "rules", second: str | Path |
             if len(others) > 1:
                 raise ValueError(f"choose one with --rater: {', '.join(others)}")
             sides[1] = _side(run, others[0])
-    pool = Pool.of(sides)
-    one, other = (member.rater or "none" if member.run else member.name for member in pool.members)
+    one, other = (side.record.rater or "none" if isinstance(side, Run) else str(side.path) for side in sides)
     if one == other:
         raise ValueError(f"both raters are {one}; rate the run with a second one first")
+    pool = Pool.of(sides, paired=True)
     fields = _shared_fields(pool)
     ours, twins = (_verdicts(pool, member, fields) for member in pool.members)
     counts: dict[str, Counter[tuple[str, str]]] = {name: Counter() for name in TITLES}

@@ -39,9 +39,7 @@ class _Side:
 def pair_of(
     first: Source, second: Source, rater: str | None = None, at: StepChoice = None, mixed: bool = False
 ) -> Pool:
-    pool = Pool.of([open_source(one, rater, at) for one in (first, second)], mixed)
-    if pool.members[0].name == pool.members[1].name:
-        raise ValueError(f"{pool.members[0].path} is given twice")
+    pool = Pool.of([open_source(one, rater, at) for one in (first, second)], mixed, paired=True)
     if not pool.countable:
         raise ValueError(f"these runs {pool.clash}. Choose common ones with --at or --rater, or allow it with --mixed")
     return pool

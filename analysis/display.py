@@ -39,7 +39,7 @@ class Table:
         if not isinstance(cell, Estimate):
             return NOTHING if cell is None else f"{cell:.1f}" if isinstance(cell, float) else str(cell), ""
         if cell.ci95 is None:
-            return NOTHING, ""
+            return "0 of 0" if self.fractions and cell.counted else NOTHING, ""
         figure = f"{cell.percent:+.1f}" if cell.least < 0 else f"{cell.percent:.1f}"
         if cell.counted:
             figure += f" ({cell.count}/{cell.n})" if self.fractions else f" ({cell.count})"

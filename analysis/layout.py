@@ -104,7 +104,9 @@ def leaderboard(pool: Pool, levels: bool = False) -> Table | None:
                     model,
                     *[paper.LEVELS.get(level or "", "all")] * (len(depths) > 1),
                 )
-                places = [(None, key) if measure == "last_frame" else (key, level) for key in [None, *list(columns)[1:]]]
+                places = [
+                    (None, key) if measure == "last_frame" else (key, level) for key in [None, *list(columns)[1:]]
+                ]
                 lines.append(Line(names, [values.get(place) for place in places], quoted=quoted))
     stubs = ("Source", "Model", "Level")[: len(lines[0].names)]
     return Table(

@@ -6,10 +6,25 @@ from trajprobe.analysis.display import Table
 
 _LATEX = {
     **{sign: f"\\{sign}" for sign in "&%$#_{}"},
-    "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}",
-    "<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}", '"': "''",
-    "→": r"$\to$", "′": "$'$", "×": r"$\times$", "≤": r"$\le$", "²": "$^2$", "σ": r"$\sigma$",
-    "–": "--", "“": "``", "”": "''",
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "|": r"\textbar{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "[": "{[}",
+    "]": "{]}",
+    "*": "{*}",
+    '"': "''",
+    "→": r"$\to$",
+    "′": "$'$",
+    "×": r"$\times$",
+    "≤": r"$\le$",
+    "²": "$^2$",
+    "σ": r"$\sigma$",
+    "–": "--",
+    "“": "``",
+    "”": "''",
 }
 # An underscore within a word, and brackets around an interval, mean nothing to Markdown.
 _MARKDOWN = re.compile(r"[\\`*<>|&~$!#]|\](?=[(\[:])|(?<![^\W_])_|_(?![^\W_])")

@@ -31,7 +31,9 @@ def measures_by(pool: Pool, by: tuple[str, ...]) -> list[Table]:
 def measure_tables(pool: Pool) -> list[Table]:
     """All that apply to these samples."""
     makers = (corrections, candidates, by_start, states, commitments, missed, prediction) if pool.has_states else ()
-    found = [table for make in (*makers, violations) if (table := make(pool)) and _has_figures(table)]
+    found = [
+        table for make in (*makers, violations) if (table := make(pool)) and (make is missed or _has_figures(table))
+    ]
     return [
         replace(table, title=f"{table.title}: {pool.name}", group=pool.name) if pool.labels else table
         for table in found
@@ -141,7 +143,9 @@ def commitments(pool: Pool) -> Table:
     return Table("commitments", title, ("Step",), columns, lines, notes + _left_out(pool, tracks), fractions=True)
 
 
-def missed(pool: Pool) -> Table:
+def missed(pool: Pool) -> Table | None:
+    if not any(track.rows and track.rows.sparse_pairs is not None and track.course for track in pool.tracks):
+        return None
     found = [one for track in pool.tracks for one in courses.missed_changes(track)]
     lines = [
         Line((HEADINGS[label],), [pool.estimate((case, miss) for kind, case, miss in found if kind == label)], label)

@@ -23,10 +23,13 @@ def notices(pool: Pool) -> list[str]:
         for name, texts in each.items()
         for text in texts
     ]
+    outcome = "yet are counted together" if pool.countable else "so they stand apart"
     if pool.clash:
-        found.insert(
-            0, f"These runs {pool.clash}, {'yet are counted together' if pool.mixed else 'so they stand apart'}."
-        )
+        found.insert(0, f"These runs {pool.clash}, {'yet are compared' if pool.paired else outcome}.")
+    elif pool.repeat:
+        found.insert(0, f"{pool.repeat}, {outcome}.")
+    elif len(pool.members) - len(pool.runs) > 1 and not pool.paired:
+        found.insert(0, "Label files do not name their raters. These are counted together as if they had the same.")
     return list(dict.fromkeys(found))
 
 

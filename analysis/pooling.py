@@ -1,10 +1,10 @@
 """Samples from one or more runs or label files, and their groups."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import product
+from itertools import pairwise, product
 from pathlib import Path
 
 from trajprobe.analysis.estimates import Estimate
@@ -19,7 +19,7 @@ GROUPINGS = ("run", "model", "task", "domain", "skill", "level")
 
 # What must be the same for pairs to be counted together. None means that it is not known.
 _FACTS: dict[str, Callable[[Member], object]] = {
-    "probe steps": lambda one: ", ".join(f"{before}→{after}" for before, after in one.intervals) or "none",
+    "probe steps": lambda one: _listed(one),
     "denoising steps": lambda one: one.settings and one.settings.final,
     "view": lambda one: one.settings and one.settings.view,
     "rater": lambda one: one.rater,
@@ -31,22 +31,27 @@ class Pool:
     """Samples that are counted together. `labels` says which group of a larger pool they are.
 
     Instances are numbered below `instances`, by task and name, so one that several runs share is one unit.
+    The members of a `paired` pool are set against each other, so they may hold the same samples.
     """
 
     members: list[Member] = field(repr=False)
     tracks: list[Track] = field(repr=False)
     instances: int = field(repr=False)
     mixed: bool = False
+    paired: bool = False
     labels: dict[str, str] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, sources: Sequence[Run | Sheet], mixed: bool = False) -> "Pool":
-        members = [Member(name, source) for name, source in zip(_names(sources), sources, strict=True)]
+    def of(cls, sources: Sequence[Run | Sheet], mixed: bool = False, paired: bool = False) -> "Pool":
+        names = _names(sources)
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f"{twice[0]} is given twice")
+        members = list(map(Member, names, sources))
         tracks = [track for member in members for track in member.tracks()]
         numbers: dict[tuple[str, str], int] = {}
         for track in tracks:
             track.number = numbers.setdefault((track.task, track.instance), len(numbers))
-        return cls(members, tracks, len(numbers), mixed)
+        return cls(members, tracks, len(numbers), mixed, paired)
 
     @property
     def name(self) -> str:
@@ -75,11 +80,22 @@ class Pool:
                 found.append(f"{name} ({'; '.join(f'{who}: {value}' for value, who in reversed(first.items()))})")
         return f"differ in {' and '.join(found)}" if found else None
 
+    @cached_property
+    def repeat(self) -> str | None:
+        """A sample that two members hold, because it was copied or made again."""
+        seen: dict[object, Track] = {}
+        for track in self.tracks if len(self.members) > 1 and not self.paired else ():
+            if (key := track.identity) and (first := seen.setdefault(key, track)) is not track:
+                return f"{first.run} and {track.run} both hold {track}"
+        return None
+
     @property
     def countable(self) -> bool:
-        return self.mixed or not self.clash
+        return not self.repeat and (self.mixed or not self.clash)
 
     def check(self) -> None:
+        if self.repeat and (self.mixed or not self.clash):
+            raise ValueError(f"{self.repeat}, which would count twice; show them apart with --by run, or use `compare`")
         if not self.countable:
             raise ValueError(
                 f"these runs {self.clash}. Choose common ones with --at or --rater, show the runs apart with "
@@ -159,9 +175,7 @@ def pool(*sources: Poolable, rater: str | None = None, at: StepChoice = None, mi
     flat = [one for given in sources for one in (given if isinstance(given, list | tuple) else [given])]
     if not flat:
         raise ValueError("give at least one run folder or label file")
-    found = Pool.of([open_source(one, rater, at) for one in flat], mixed)
-    _refuse_repeats(found)
-    return found
+    return Pool.of([open_source(one, rater, at) for one in flat], mixed)
 
 
 def open_source(source: object, rater: str | None = None, at: StepChoice = None) -> Run | Sheet:
@@ -191,20 +205,7 @@ def _names(sources: Sequence[Run | Sheet]) -> list[str]:
     ]
 
 
-def _refuse_repeats(found: Pool) -> None:
-    """A sample that was copied or made again would count twice. Runs of a model with other settings are no repeat."""
-    if len(found.members) < 2:
-        return
-    if twice := [name for name, count in Counter(one.name for one in found.members).items() if count > 1]:
-        raise ValueError(f"{twice[0]} is given twice")
-    seen: dict[object, Track] = {}
-    for track in found.tracks:
-        if track.rows and not track.rows.digests:
-            continue
-        clips = track.rows and tuple(sorted(track.rows.digests.items()))
-        key = track.model, track.task, track.instance, track.seed, track.member.rater, clips
-        if (first := seen.setdefault(key, track)) is not track:
-            raise ValueError(
-                f"{first.member.path} and {track.member.path} both hold {track} of {track.model}, which would count "
-                "twice. To set them against each other, use `compare`"
-            )
+def _listed(member: Member) -> str:
+    if member.intervals == list(pairwise(member.steps)):
+        return ", ".join(map(str, member.steps)) or "none"
+    return ", ".join(f"{before}→{after}" for before, after in member.intervals)

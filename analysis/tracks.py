@@ -97,6 +97,18 @@ class Track:
         return given.get((self.task, self.instance)) or SKILLS.get(NAMESAKES.get(self.task, self.task), [OTHER])
 
     @property
+    def identity(self) -> tuple | None:
+        """What it shares with a copy of itself, and with no other sample. None until it has clips."""
+        name = self.model, self.task, self.instance, self.seed
+        if not self.rows:
+            return name
+        if not self.rows.digests:
+            return None
+        if made := self.member.settings:
+            return *name, self.rows.instance.source, made.weights, made.size, made.sampling, made.view
+        return *name, *sorted(self.rows.digests.items())
+
+    @property
     def prompt(self) -> str:
         return self.rows.instance.prompt if self.rows and self.rows.digests else ""
 

@@ -32,9 +32,14 @@ class Outcome:
 
 
 @pytest.fixture
-def cli(capsys, monkeypatch, tmp_path):
-    """Run the command line in this process, inside the test's own folder. Strings are split; paths stay whole."""
+def cli(capsys, monkeypatch, tmp_path, request):
+    """Run the command line in this process, inside the test's own folder. Strings are split; paths stay whole.
+
+    Reports get their figures, which take seconds, only in tests marked `figures`.
+    """
     monkeypatch.chdir(tmp_path)
+    if not request.node.get_closest_marker("figures"):
+        monkeypatch.setattr("trajprobe.analysis.report.page.figures", lambda pool: [])
 
     def run(*parts):
         words = [word for part in parts for word in (shlex.split(part) if isinstance(part, str) else [str(part)])]

@@ -49,6 +49,7 @@ def latents(run, sample="maze/maze_lv1_000/seed0"):
     return load_file(Path(run, "samples", sample, "snapshots.safetensors"))
 
 
+@pytest.mark.figures
 def test_the_main_job_on_wan_mini(cli):
     done = cli("--model wan-mini --steps 40 --limit 24")
     root = Path("runs/wan-mini")

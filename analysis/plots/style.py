@@ -1,5 +1,6 @@
 """What the figures share: colours, type, and how they get an axis and are saved."""
 
+import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -49,7 +50,8 @@ def prepared(ax: Axes | None, width: float, height: float, title: str, *spines: 
 
             figure = pyplot.figure(figsize=(width, height), layout="constrained")
         ax = figure.add_subplot()
-    ax.set_title(title, loc="left", fontsize=TEXT + 0.5, parse_math=False, wrap=True)
+    lines = textwrap.fill("".join(filter(str.isprintable, title)), round(12 * width), max_lines=3)
+    ax.set_title(lines, loc="left", fontsize=TEXT + 0.5, parse_math=False)
     ax.tick_params(labelsize=TEXT, length=3 if spines else 0)
     for name, spine in ax.spines.items():
         spine.set_visible(name in spines)
@@ -57,7 +59,12 @@ def prepared(ax: Axes | None, width: float, height: float, title: str, *spines: 
 
 
 def write(ax: Axes, x: float, y: float, text: str, size: float = TEXT, dark: bool = False, **more: Any) -> None:
-    style: dict[str, Any] = {"ha": "center", "va": "center", "color": "white" if dark else INK, "in_layout": False} | more
+    style: dict[str, Any] = {
+        "ha": "center",
+        "va": "center",
+        "color": "white" if dark else INK,
+        "in_layout": False,
+    } | more
     ax.text(x, y, text, fontsize=size, parse_math=False, **style)
 
 

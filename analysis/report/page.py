@@ -3,7 +3,7 @@
 import base64
 import hashlib
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -41,7 +41,6 @@ class Part:
     corrections: Estimate
     figures: list[Picture]
     measures: list[Table]
-    comparison: list[Table]
 
     @classmethod
     def of(cls, pool: Pool) -> "Part":
@@ -58,7 +57,6 @@ class Part:
             corrections=total(transitions(pool)).cells["wrong_to_right"],
             figures=figures(pool),
             measures=measure_tables(pool),
-            comparison=comparison_tables(pool) if len(pool.members) == 2 else [],
         )
 
 
@@ -85,6 +83,7 @@ class Selections:
 def render(pool: Pool, homes: dict[Member, Path]) -> str:
     """`homes` says where each member's clips lie, seen from the page."""
     bases = {member: "" if home == Path() else f"{quote(home.as_posix())}/" for member, home in homes.items()}
+    pair = replace(pool, paired=True)
     script = (_HERE / "report.js").read_text(encoding="utf-8")
     prompts = list(dict.fromkeys(track.prompt for track in pool.tracks))
     pages = jinja2.Environment(
@@ -103,6 +102,7 @@ def render(pool: Pool, homes: dict[Member, Path]) -> str:
         pool=pool,
         notices=notices(pool),
         parts=[Part.of(part) for part in ([pool] if pool.countable else pool.by("run"))],
+        comparison=comparison_tables(pair) if len(pair.members) == 2 and pair.countable else [],
         shown_corrections=SHOWN_CORRECTIONS,
         selections=Selections(pool.tracks),
         steps=sorted({step for track in pool.tracks for step in track.readings or track.member.steps}),
