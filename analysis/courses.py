@@ -1,6 +1,5 @@
 """What happens to one sample over its steps."""
 
-from collections import Counter
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
@@ -67,25 +66,23 @@ def commitment(track: Track) -> int | None:
 
 
 def missed_changes(track: Track) -> Iterator[tuple[Label, Case, bool]]:
-    """Each change between neighbouring steps, and whether the usual steps miss it.
+    """Each change in a sample with every step, and whether Table 7 at the usual steps misses it.
 
-    One of the usual pairs accounts for one change with its own label. Where it has no label, because a VLM or a person
-    did not compare its two wrong answers, the changes from wrong to wrong within it are left out.
+    Right and wrong may change into each other across a gap, and wrong into wrong′ from one step to the next.
+    A usual pair accounts for one change within it that has its own label. Where it has no label, because a VLM or a
+    person did not compare its two wrong answers, the changes from wrong to wrong′ within it are left out.
     """
     if not track.rows or track.rows.sparse_pairs is None or not track.course:
         return
-    sparse = {pair.from_step: pair.label for pair in track.rows.sparse_pairs}
-    for before, after in pairwise(choose_steps(None, track.course[-1][0])):
-        credit = Counter([sparse.get(before)])
-        for pair in track.pairs:
-            label = pair.label
-            if (
-                before <= pair.from_step < after
-                and label in CHANGES
-                and (before in sparse or label != "wrong_to_wrong")
-            ):
-                credit[label] -= 1
-                yield label, Case(track, pair.from_step, pair.to_step), credit[label] < 0
+    usual = choose_steps(None, track.course[-1][0])
+    sparse = {(pair.from_step, pair.to_step): pair.label for pair in track.rows.sparse_pairs}
+    unclaimed, direct = set(sparse.items()), {(pair.from_step, pair.to_step): pair.label for pair in track.pairs}
+    for (before, state), (after, then) in pairwise(one for one in track.course if one[1] in READABLE):
+        around = next((steps for steps in pairwise(usual) if steps[0] <= before and after <= steps[1]), (0, 0))
+        label: Label = "wrong_to_wrong" if state == then else "wrong_to_right" if then == "right" else "right_to_wrong"
+        if state != then or (direct.get((before, after)) == label and around in sparse):
+            yield label, Case(track, before, after), (around, label) not in unclaimed
+            unclaimed.discard((around, label))
 
 
 def _first_readable(course: list[tuple[int, State]]) -> tuple[int, State | None]:

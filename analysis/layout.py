@@ -121,4 +121,6 @@ def _places(whole: Scores, measure: str) -> dict[paper.Place, Cell]:
 
 
 def _overlap(keys: tuple[str, ...]) -> list[str]:
-    return ["A sample counts under each of its skills."] * ("skill" in keys)
+    return ["A sample counts under each of its task's skills, and under none if these are not known."] * (
+        "skill" in keys
+    )

@@ -62,7 +62,8 @@ def _latex(table: Table) -> str:
             cells.append(_in_latex(figure).replace("-", "$-$") if interval else _in_latex(figure))
             cells[-1] += rf" {{\scriptsize {small}}}" if interval else ""
         rows.append(" & ".join(rf"\textit{{{cell}}}" if line.quoted and cell else cell for cell in cells) + r" \\")
-    caption = " ".join([f"{table.title}.", "Brackets hold 95% intervals.", *table.notes])
+    title = re.sub("^Table 7", "Step-pair labels", table.title)  # LaTeX gives it a number of its own
+    caption = " ".join([f"{title}.", "Brackets hold 95% intervals.", *table.notes])
     return "\n".join(
         [
             r"\begin{table}",

@@ -151,8 +151,8 @@ def missed(pool: Pool) -> Table | None:
         Line((HEADINGS[label],), [pool.estimate((case, miss) for kind, case, miss in found if kind == label)], label)
         for label in courses.CHANGES
     ]
-    title = "Changes between neighbouring steps that the usual steps miss"
-    notes = ["A usual pair accounts for one change with its own label. The others within it are missed."]
+    title = "Changes that Table 7 misses at the usual steps"
+    notes = ["With every step captured, a change between right and wrong counts across an unreadable gap too."]
     return Table("missed", title, ("Change",), SHARE, lines, notes, fractions=True)
 
 

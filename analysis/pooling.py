@@ -137,7 +137,9 @@ class Pool:
 
     def sections(self, *keys: str) -> list["Pool"]:
         """The whole, if it can be counted together, and then its groups."""
-        found = [self] * (self.countable or not keys) + self.by(*keys)
+        if not (groups := self.by(*keys)) and "skill" in keys:
+            raise ValueError("cannot group by skill: only VGI-Bench's and the built-in tasks have known skills")
+        found = [self] * (self.countable or not groups) + groups
         for part in found:
             part.check()
         return found

@@ -70,7 +70,7 @@ def usual_groupings(pool: Pool) -> list[tuple[str, ...]]:
         ("run",): len(pool.members) > 1,
         ("model",): len(pool.models) > 1 and len(pool.models) != len(pool.members),
         ("task",): len({track.task for track in tasks}) > 1,
-        ("domain",): domains,
+        ("domain",): domains or pool.on_vgi_bench,
         ("level",): levels,
         ("skill",): domains,
         ("domain", "level"): domains and levels,

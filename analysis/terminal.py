@@ -2,21 +2,31 @@
 
 import rich.table
 from rich import box
-from rich.columns import Columns
 from rich.console import Console
+from rich.segment import Segment, Segments
 
 from trajprobe.analysis.display import Table
 
-_WIDEST_NAME = 32
+_WIDEST_NAME, _GAP = 32, 4
 
 
 def print_tables(tables: list[Table], notes: list[str], console: Console) -> None:
     """Side by side where they fit. A figure is never cut or folded to fit: a wide table is printed wide."""
-    drawn = [_drawn(table) for table in tables]
-    unbounded = console.options.update_width(10_000)
-    console.width = max([console.width, *(console.measure(one, options=unbounded).maximum for one in drawn)])
-    if drawn:
-        console.print(Columns(drawn, padding=(1, 4)), soft_wrap=False)
+    shelves: list[list[rich.table.Table]] = []
+    room, unbounded = 0, console.options.update_width(10_000)
+    for table in map(_drawn, tables):
+        table.width = console.measure(table, options=unbounded).maximum
+        if table.width > room:
+            shelves.append([])
+            room = console.width
+        shelves[-1].append(table)
+        room -= table.width + _GAP
+    for shelf in shelves:
+        beside = rich.table.Table.grid(padding=(0, _GAP))
+        beside.add_row(*shelf)
+        for line in console.render_lines(beside, unbounded, pad=False):
+            console.print(Segments([*line, Segment.line()]), end="")
+        console.print()
     for note in dict.fromkeys([*notes, *(note for table in tables for note in table.notes)]):
         console.print(_printable(note))
 
@@ -25,7 +35,7 @@ def _drawn(table: Table) -> rich.table.Table:
     widest = _WIDEST_NAME * (2 if len(table.columns) == 1 else 1)
     columns = [rich.table.Column(_printable(stub), overflow="fold", max_width=widest) for stub in table.stubs]
     for heading in table.columns.values():
-        narrow = heading.replace(" ", "\n") if len(heading) > 12 and len(table.columns) > 5 else heading
+        narrow = heading.replace(" ", "\n") if len(heading) > 12 and len(table.columns) > 4 else heading
         columns.append(rich.table.Column(_printable(narrow, keep="\n"), justify="right"))
     drawn = rich.table.Table(
         *columns,

@@ -94,7 +94,7 @@ class Track:
     @property
     def skills(self) -> list[str]:
         given = self.member.source.skills if isinstance(self.member.source, Sheet) else {}
-        return given.get((self.task, self.instance)) or SKILLS.get(NAMESAKES.get(self.task, self.task), [OTHER])
+        return given.get((self.task, self.instance)) or SKILLS.get(NAMESAKES.get(self.task, self.task), [])
 
     @property
     def identity(self) -> tuple | None:

@@ -117,10 +117,10 @@ def _decode(container: av.container.InputContainer) -> Iterator[Frame]:
         raise ValueError(f"it is cut off after {packets} frames")
 
 
-def write_video(path: Path, frames: Iterable[np.ndarray], fps: float) -> None:
+def write_video(path: str | Path, frames: Iterable[np.ndarray], fps: float) -> None:
     """Near-lossless H.264 that browsers play. Sides must be even."""
     first = next(frames := iter(frames))
-    with path.open("wb") as file, av.open(file, "w", format="mp4") as container:
+    with Path(path).open("wb") as file, av.open(file, "w", format="mp4") as container:
         # A fixed thread count makes the bytes the same on every machine with this encoder.
         options = {"crf": "12", "preset": "veryfast", "threads": str(_threads(len(first), 4))}
         stream = container.add_stream("libx264", rate=round(fps), options=options)

@@ -73,9 +73,9 @@ def test_how_well_a_state_predicts_final(run):
 
 
 def test_changes_that_the_usual_steps_miss(tmp_path):
-    courses = ["rrrr" + "rArrrr" + "rr", "AAAA" + "BCArAr" + "rr", "AAAA" + "BAAAAA" + "BC"]
+    courses = ["rrrr" + "rArrrr" + "rr", "AAAA" + "BCArAr" + "rr", "AAAA" + "BAAAAA" + "BC", "AAAs" + "rsAAAA" + "sr"]
     dense = scripted_run(tmp_path / "dense", courses, at=list(range(1, 13)))
-    assert counts(dense, "missed") == {"wrong_to_right": (2, 3), "right_to_wrong": (2, 2), "wrong_to_wrong": (6, 7)}
+    assert counts(dense, "missed") == {"wrong_to_right": (3, 5), "right_to_wrong": (3, 3), "wrong_to_wrong": (6, 7)}
     assert counts(scripted_run(tmp_path / "usual", COURSES), "missed") == {}
 
 

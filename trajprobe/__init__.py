@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from trajprobe.analysis.run import Run, load_run
     from trajprobe.models.catalog import MINI_WEIGHTS
     from trajprobe.models.tracing import Snapshot, Trajectory, decode, trace
+    from trajprobe.probes.media import write_video
 
 __all__ = [
     "MINI_WEIGHTS",
@@ -30,6 +31,7 @@ __all__ = [
     "table7",
     "trace",
     "write_report",
+    "write_video",
 ]
 
 # Resolved on first use, so that `load_run` and the command line do not wait for torch.
@@ -41,6 +43,7 @@ _HOMES = {
     "analysis.run": ["Run", "load_run"],
     "models.catalog": ["MINI_WEIGHTS"],
     "models.tracing": ["Snapshot", "Trajectory", "decode", "trace"],
+    "probes.media": ["write_video"],
 }
 
 

@@ -212,5 +212,6 @@ def main() -> None:
     try:
         app()
     except (ValueError, OSError) as error:
-        print("error:", " ".join(str(error).split()), file=sys.stderr)
+        items = (" ".join(item.split()) for item in str(error).split("\n  "))  # one line, unless it lists causes
+        print("error:", "\n  ".join(items), file=sys.stderr)
         sys.exit(1)

@@ -48,7 +48,10 @@ def rates_by_sigma(results: Poolable, ax: Axes | None = None) -> Axes:
             transform=aside,
             clip_on=False,
         )
-        ax.vlines(x, low, high, colour, lw=0.8, alpha=0.7 if few else 0.25, transform=aside)
+        if few:
+            ax.vlines(x, low, high, colour, lw=0.8, alpha=0.7, transform=aside)
+        else:
+            ax.fill_between(x, low, high, fc=colour, alpha=0.12)
     for before, after in pairwise(steps if schedule else []):
         if (one := schedule[before][1]) != (other := schedule[after][1]):
             name = f"expert switch,\n{one} to {other}".replace("_", " ")
