@@ -3,11 +3,12 @@
     python benchmarks/interfaces.py [FOLDER]
 
 Runs are named by their number of samples. Memory is that of the largest single process.
-The runs and clips are left in FOLDER if one is given. Linux and macOS only.
+The runs and clips are left in FOLDER if one is given. Linux and macOS only, with chromium on the PATH.
 """
 
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -15,6 +16,7 @@ import time
 from pathlib import Path
 
 from planted import Case, Damage
+from playwright.sync_api import sync_playwright
 
 HERE = Path(__file__).resolve().parent
 BYTES_PER_UNIT = 1 if sys.platform == "darwin" else 1024
@@ -44,6 +46,17 @@ def command(text, name=None):
     return measure(name or text, "-m", "trajprobe", *shlex.split(text))
 
 
+def browse(page):
+    with sync_playwright() as driver, driver.chromium.launch(executable_path=shutil.which("chromium")) as browser:
+        tab, began = browser.new_page(), time.perf_counter()
+        tab.goto(page.resolve().as_uri())
+        opened = time.perf_counter()
+        tab.locator(".table7 tr[data-name=all] button").nth(1).click()
+        tab.wait_for_selector("dialog article")
+        print(f"  {page.stat().st_size / 1e6:.1f} MB, opens in {opened - began:.2f} s", end="")
+        print(f"; a cell in {time.perf_counter() - opened:.2f} s", flush=True)
+
+
 def main(folder):
     os.chdir(folder)
     command("--help")
@@ -63,7 +76,18 @@ def main(folder):
     for out in ("6", "117", "1170", "11700"):
         command(f"table {out}")
         command(f"report {out}")
+        command(f"table {out}/pairs.csv")
+        command(f"measures {out}")
+        command(f"compare {out} {'117-stock' if out != '11700' else '11700/pairs.csv --mixed'}")
+        measure(f"trajprobe.table7({out!r}).frame", "-c", f"import trajprobe; trajprobe.table7({out!r}).frame")
+        if out != "11700":  # it has no clips
+            command(f"figures {out}")
+        browse(Path(out, "report.html"))
         measure(f"load_run({out!r}), with its data frames", "-c", FRAMES.format(out))
+    notebook = "from nbclient import execute; import nbformat; n = nbformat.read({!r}, 4); n.cells[1].source += {!r}; execute(n)"
+    for out in ("6", "117", "1170"):
+        script = notebook.format(str(HERE.parent / "notebooks" / "transition_heatmaps.ipynb"), f"\nRUN = Path({out!r})")
+        measure(f"the heatmap notebook on {out}", "-c", script)
     for seed, form in enumerate(["agent", "line", "pick"], 900):
         case = Case(seed, form, "none", (1280, 720))
         case.frames = 120
