@@ -8,12 +8,14 @@ from typing import Any, NamedTuple
 
 from trajprobe.analysis.display import Line, Table
 from trajprobe.analysis.markup import markdown
-from trajprobe.analysis.pooling import Pool, open_source
+from trajprobe.analysis.notices import member_notices
+from trajprobe.analysis.pooling import Pool, opened
 from trajprobe.analysis.run import Run
 from trajprobe.analysis.sheets import Sheet
 from trajprobe.analysis.tracks import Member, Track
 
 TITLES = {"state": "States of snapshots", "label": "Labels of pairs", "strict": "Strict success of final videos"}
+_ITEMS = {"state": "states", "label": "pair labels", "strict": "final videos"}
 
 
 class Disagreement(NamedTuple):
@@ -59,17 +61,18 @@ class Agreements:
     raters: tuple[str, str]
     on: dict[str, Agreement]
     disagreements: list[Disagreement]
+    notices: list[str]
 
     @property
     def tables(self) -> list[Table]:
         return [one.table(name) for name, one in self.on.items()]
 
     @property
-    def legend(self) -> str:
-        return "Rows: {}. Columns: {}.".format(*self.raters)
+    def notes(self) -> list[str]:
+        return ["Rows: {}. Columns: {}.".format(*self.raters), *self.notices]
 
     def _repr_markdown_(self) -> str:
-        return markdown(self.tables, [self.legend])
+        return markdown(self.tables, self.notes)
 
 
 def agreement(run: str | Path, first: str | Path = "rules", second: str | Path | None = None) -> Agreements:
@@ -103,15 +106,22 @@ def agreement(run: str | Path, first: str | Path = "rules", second: str | Path |
             disagreements.append(_disagreement(track if track.rows else twin, on, steps, verdict, theirs))
     if not any(counts.values()):
         raise ValueError(f"{one} and {other} have rated no clip in common")
-    return Agreements((one, other), {on: _agreement(found) for on, found in counts.items() if found}, disagreements)
+    alone = [
+        f"{count} of {name}'s {_ITEMS[on]} have no counterpart, and are left out."
+        for name, own, rest in ((one, ours, twins), (other, twins, ours))
+        for on, count in Counter(key[0] for key in own if key not in rest).items()
+        if counts[on]
+    ]
+    agreed = {on: _agreement(found) for on, found in counts.items() if found}
+    return Agreements((one, other), agreed, disagreements, alone + member_notices(pool))
 
 
 def _side(run: str | Path, rater: str | Path | None) -> Run | Sheet:
     if isinstance(rater, Path) or (rater and rater.lower().endswith((".csv", ".tsv", ".txt"))):
-        return open_source(rater)
+        return opened([rater])[0]
     if rater and Path(run).is_file():
         raise ValueError(f"{run} is a label file; give another with --against, or a run with --rater {run}")
-    return open_source(run, rater)
+    return opened([run], rater)[0]
 
 
 def _agreement(counts: Counter[tuple[str, str]]) -> Agreement:
@@ -124,11 +134,8 @@ def _agreement(counts: Counter[tuple[str, str]]) -> Agreement:
 
 def _shared_fields(pool: Pool) -> list[str]:
     """Those by which samples are matched. A label file need not have all, and may call its one model anything."""
-    sheets = [member.source for member in pool.members if isinstance(member.source, Sheet)]
-    fields = [name for name in ("model", "task", "seed") if all(name in sheet.given for sheet in sheets)]
-    if all(len({pair.model for pair in sheet.pairs}) == 1 for sheet in sheets):
-        fields = [name for name in fields if name != "model"]
-    return ["instance", *fields]
+    several = any(len({track.model for track in pool.tracks if track.member is one}) > 1 for one in pool.members)
+    return [name for name in pool.shared_columns if name != "model" or several]
 
 
 def _verdicts(pool: Pool, member: Member, fields: list[str]) -> dict[tuple[Any, ...], tuple[Track, str]]:
@@ -146,7 +153,7 @@ def _verdicts(pool: Pool, member: Member, fields: list[str]) -> dict[tuple[Any, 
 
 def _items(track: Track) -> Iterator[tuple[str, tuple[int, ...], str]]:
     yield from (("state", (step,), state) for step, state in track.states.items())
-    yield from (("label", (pair.from_step, pair.to_step), pair.label) for pair in track.pairs)
+    yield from (("label", (pair.from_step, pair.to_step), str(pair.label)) for pair in track.pairs)
     if (strict := track.verdict.get("strict")) is not None:
         yield "strict", (), str(strict).lower()
 

@@ -1,45 +1,20 @@
 """Two runs on the same instances, compared instance by instance."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from trajprobe.analysis import measures, scores, tables
 from trajprobe.analysis.display import Line, Table
 from trajprobe.analysis.estimates import Estimate
-from trajprobe.analysis.pooling import Pool, Source, open_source
+from trajprobe.analysis.pooling import Pool, Source, opened
 from trajprobe.analysis.tracks import Case
 from trajprobe.hooks.steps import StepChoice
-
-
-@dataclass(frozen=True)
-class _Side:
-    """What is compared. A share of a part of the pairs is not, since the runs' parts would differ."""
-
-    headlines: dict[str, tuple[str, Estimate]]
-    rows: dict[str, tables.Interval]
-
-    @classmethod
-    def of(cls, run: Pool) -> "_Side":
-        found = {
-            name: (scores.HEADINGS[name], mean) for one in scores.scores_of([run]) for name, mean in one.means.items()
-        }
-        rows = tables.transitions(run)
-        found |= {
-            label: (f"Pairs: {tables.HEADINGS[label]}", cell)
-            for label, cell in tables.total(rows).cells.items()
-            if rows
-        }
-        if run.has_states:
-            found["several"] = "Samples with several candidates", measures.several(run)
-            found["samples_recovered"] = "Samples that end right after wrong or several", measures.recovered(run)
-        found.pop("gap", None)
-        return cls(found, {str(row): row for row in rows})
 
 
 def pair_of(
     first: Source, second: Source, rater: str | None = None, at: StepChoice = None, mixed: bool = False
 ) -> Pool:
-    pool = Pool.of([open_source(one, rater, at) for one in (first, second)], mixed, paired=True)
+    pool = Pool.of(opened([first, second], rater, at), mixed, paired=True)
     if not pool.countable:
         raise ValueError(f"these runs {pool.clash}. Choose common ones with --at or --rater, or allow it with --mixed")
     return pool
@@ -49,7 +24,8 @@ def comparison_by(pool: Pool, by: tuple[str, ...]) -> list[Table]:
     if "run" in by or "model" in by:
         raise ValueError("a comparison can be grouped by task, domain, skill or level")
     if not (found := [table for group in pool.sections(*by) for table in comparison_tables(group)]):
-        raise ValueError("{} and {} have no rated instance in common".format(*(one.name for one in pool.members)))
+        names = " and ".join(one.name for one in pool.members)
+        raise ValueError(f"{names} have no rated instance in common; instances are matched by task and name")
     return found
 
 
@@ -58,18 +34,15 @@ def comparison_tables(pool: Pool) -> list[Table]:
     if len(runs := pool.by("run")) < 2:
         return []
     pool.check()
-    first, second = map(_Side.of, runs)
     group = f": {pool.name}" if pool.labels else ""
     names = [member.name for member in pool.members]
+    rows = _paired_rows(*runs)
+    first, second = (_headlines(run, [row[side] for row in rows], pool) for side, run in enumerate(runs))
     lines = []
-    for key, (text, estimate) in first.headlines.items():
-        if key in second.headlines and (cells := _paired(estimate, second.headlines[key][1]))[0].n:
+    for key, (text, estimate) in first.items():
+        if key in second and (cells := _paired(estimate, second[key][1]))[0].n:
             lines.append(Line((text,), [str(cells[0].n), *cells], key))
-    by_interval = [
-        Line((name,), [_paired(cell, second.rows[name].cells[label])[2] for label, cell in row.cells.items()])
-        for name, row in first.rows.items()
-        if name in second.rows
-    ]
+    by_interval = [Line((str(change),), [*change.cells.values()]) for _, _, change in rows]
     columns = {"n": "n", "first": names[0], "second": names[1], "difference": "difference"}
     change = f"{names[1]} minus {names[0]}"
     found = [
@@ -77,6 +50,28 @@ def comparison_tables(pool: Pool) -> list[Table]:
         Table("by_interval", f"Table 7, {change}, in points{group}", ("Steps",), tables.HEADINGS, by_interval),
     ]
     return [replace(table, group=pool.name) for table in found if lines and table.lines]
+
+
+def _paired_rows(first: Pool, second: Pool) -> list[list[tables.Interval]]:
+    """For each interval of both: each run's row over the instances that both have there, and their difference."""
+    others, found = {str(row): row for row in tables.transitions(second)}, []
+    for row in (row for row in tables.transitions(first) if str(row) in others):
+        cells = {label: _paired(cell, others[str(row)].cells[label]) for label, cell in row.cells.items()}
+        found.append([replace(row, cells={label: three[side] for label, three in cells.items()}) for side in range(3)])
+    return found
+
+
+def _headlines(run: Pool, rows: list[tables.Interval], pair: Pool) -> dict[str, tuple[str, Estimate]]:
+    """A share of a part of the pairs is not among them, since the runs' parts would differ."""
+    found = {name: (scores.HEADINGS[name], mean) for one in scores.scores_of([run]) for name, mean in one.means.items()}
+    found.pop("gap", None)
+    found |= {
+        label: (f"Pairs: {tables.HEADINGS[label]}", cell) for label, cell in tables.total(rows).cells.items() if rows
+    }
+    if run.has_states and run.steps == pair.steps:
+        found["several"] = "Samples with several candidates", measures.several(run)
+        found["samples_recovered"] = "Samples that end right after wrong or several", measures.recovered(run)
+    return found
 
 
 def _paired(one: Estimate, other: Estimate) -> list[Estimate]:
@@ -95,10 +90,12 @@ def _paired(one: Estimate, other: Estimate) -> list[Estimate]:
 
 def _notes(pool: Pool) -> list[str]:
     first, second = ({track.number for track in pool.tracks if track.member is one} for one in pool.members)
-    notes = ["n counts the instances that both have rated. Each weighs the same, with the mean of its seeds."]
+    notes = [
+        "n counts the instances that both have rated. Each weighs the same, with the mean of its seeds over the "
+        "intervals that both have labelled."
+    ]
     if alone := len(first ^ second):
         notes.append(f"{alone} instances are in only one of the two, and are left out.")
-    sources = {(one.number, one.rows.instance.source) for one in pool.tracks if one.rows and one.rows.digests}
-    if changed := len(sources) - len({number for number, _ in sources}):
+    if changed := pool.redrawn():
         notes.append(f"{changed} instances have one name in both, but another first frame or prompt.")
     return notes

@@ -20,7 +20,7 @@ _SCORE_COLUMNS = ["scored", "planned", *(f"{name}{end}" for name in MAIN for end
 _TABLE7_COLUMNS = [
     *["from_step", "to_step", "n", *LABELS, *(f"{label}_percent" for label in LABELS)],
     *(f"{label}_{end}" for label in LABELS for end in ("low", "high")),
-    *_SCORE_COLUMNS,
+    *["unplaced", "several_as_wrong", *_SCORE_COLUMNS],
     *(f"paper_{label}_percent" for label in ("stable", "wrong_to_right", "wrong_to_wrong")),
 ]
 
@@ -36,14 +36,20 @@ def summary(pool: Pool, by: tuple[str, ...], several_is_wrong: bool = False) -> 
         found |= _counts(pool, several_is_wrong)
         found["scores"] += _scores(pool.by("task") if ("task",) in useful else [])
         found["scores_by"] = {"_".join(keys): _scores(pool.by(*keys) if keys in useful else []) for keys in _SCORES_BY}
-        found |= {"pass_at": (chances := pass_at(pool)) and vars(chances), "finding": finding(pool)}
+        found |= {
+            "pass_at": (chances := pass_at(pool)) and vars(chances),
+            "finding": [] if several_is_wrong else finding(pool),
+        }
     board, raters = leaderboard(pool, levels=True), {member.rater for member in pool.members}
     return found | {
+        "several_as_wrong": several_is_wrong,
         "groups": groups,
         "paper": {
             "table7": [
                 {"from_step": before, "to_step": after, "percent": cells}
-                for (before, after), cells in (paper.table7_cells(pool) if pool.countable else {}).items()
+                for (before, after), cells in (
+                    paper.table7_cells(pool) if pool.countable and not several_is_wrong else {}
+                ).items()
             ],
             "leaderboard": [
                 dict(zip(["model", "level"], line.names[1:], strict=False))
@@ -74,6 +80,7 @@ def table7_rows(pool: Pool, by: tuple[str, ...] = (), several_is_wrong: bool = F
         quoted = {} if several_is_wrong else paper.table7_cells(group)
         for steps, interval in zip(group.intervals, transitions(group, several_is_wrong), strict=True):
             row = {"from_step": interval.from_step, "to_step": interval.to_step, "n": interval.n} | beside
+            row |= {"unplaced": interval.unplaced, "several_as_wrong": several_is_wrong}
             for label, cell in interval.cells.items():
                 low, high = cell.ci95 or (None, None)
                 row |= {label: cell.count, f"{label}_percent": cell.percent, f"{label}_low": low, f"{label}_high": high}
@@ -101,9 +108,8 @@ def _as_text(value: object) -> object:
 
 def _counts(pool: Pool, several_is_wrong: bool) -> dict[str, Any]:
     rows = transitions(pool, several_is_wrong)
-    whole = total(rows)
-    intervals = [row.summary() for row in rows]
-    return {"pairs": whole.n, "intervals": intervals, "total": whole.summary(), "scores": _scores([pool])}
+    labelled, intervals = sum(len(track.pairs) for track in pool.tracks), [row.summary() for row in rows]
+    return {"pairs": labelled, "intervals": intervals, "total": total(rows).summary(), "scores": _scores([pool])}
 
 
 def _scores(groups: list[Pool]) -> list[dict[str, Any]]:

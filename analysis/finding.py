@@ -3,19 +3,21 @@
 from trajprobe.analysis import measures
 from trajprobe.analysis.estimates import Estimate
 from trajprobe.analysis.pooling import Pool
-from trajprobe.analysis.tables import total, transitions
 
 
 def finding(pool: Pool) -> list[str]:
     if not pool.intervals:
         return []
-    corrected = total(transitions(pool)).cells["wrong_to_right"]
+    corrected = measures.corrected(pool)
     if not corrected.n:
         return ["No step pairs are labelled."]
-    who = "The model" if len(pool.models) == 1 else "The models"
+    who = "The model" if len(pool.models) == 1 else "Together, the models"
+    who = who if len(pool.members) == 1 else f"Together, the {len(pool.members)} runs"
     found = [f"{who} corrected a wrong answer in {_of(corrected)} step pairs {_share(corrected)}."]
+    each = {run.name: measures.corrected(run) for run in pool.by("run")} if len(pool.members) > 1 else {}
+    apart = [f"In {name} alone: {_of(one)} pairs {_share(one)}." for name, one in each.items() if one.n]
     if not pool.has_states:
-        return found
+        return found + apart
     from_wrong, several, recovered = measures.from_wrong(pool), measures.several(pool), measures.recovered(pool)
     if from_wrong.n:
         found.append(f"That is {from_wrong.count} of the {from_wrong.n} pairs that began wrong {_share(from_wrong)}.")
@@ -24,9 +26,10 @@ def finding(pool: Pool) -> list[str]:
     if several.n:
         found.append(
             f"Counted by sample, in the manner of Chain-of-Steps, {_of(several)} held several candidates at some step "
-            f"{_share(several)}, and {recovered.count} ended right after being wrong or undecided {_share(recovered)}."
+            f"{_share(several)}, and {recovered.count} were right at {measures.last_step(pool)} after being wrong or "
+            f"undecided {_share(recovered)}."
         )
-    return found
+    return found + apart
 
 
 def _of(estimate: Estimate) -> str:

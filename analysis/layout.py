@@ -1,10 +1,13 @@
 """Table 7, the scores and the leaderboard, laid out for showing."""
 
+from itertools import product
+
 from trajprobe.analysis import paper, scores
 from trajprobe.analysis.display import Cell, Line, Table
 from trajprobe.analysis.pooling import Pool
 from trajprobe.analysis.scores import Scores, score_remarks, scores_of
 from trajprobe.analysis.tables import HEADINGS, total, transitions
+from trajprobe.probes.suites.vgi_tasks import DOMAINS
 
 PAPER = "paper"
 
@@ -35,7 +38,7 @@ def table7(groups: list[Pool], several_is_wrong: bool = False) -> Table | None:
             if cells := quoted.get((row.from_step or 0, row.to_step or 0)):
                 lines.append(Line((*names, PAPER), ["", *(cells.get(label, "") for label in HEADINGS)], quoted=True))
         pairs.append(whole.n)
-        unplaced = max(unplaced, whole.n - sum(cell.count or 0 for cell in whole.cells.values()))
+        unplaced = max(unplaced, whole.unplaced)
     if not any(pairs):
         return None
     title = "Table 7 with “several” counted as wrong" if several_is_wrong else "Table 7"
@@ -44,8 +47,8 @@ def table7(groups: list[Pool], several_is_wrong: bool = False) -> Table | None:
     notes = [paper.TABLE7_NOTE] * any(line.quoted for line in lines) + _overlap(keys)
     if unplaced:
         notes.append(
-            f"{unplaced} pairs are in no column, since it is not known what they would be: a VLM or a person compares "
-            "only two wrong answers, and a label file may not tell “several” from “unreadable”."
+            f"{unplaced} pairs count in n but are in no column, since their answers were not compared or their states "
+            "are not given. The intervals allow for any label that they could have."
         )
     stubs = (*map(str.capitalize, keys), "Steps")
     return Table("table7", f"{title}, % (count)", stubs, {"n": "n", **HEADINGS}, lines, notes)
@@ -88,36 +91,32 @@ def leaderboard(pool: Pool, levels: bool = False) -> Table | None:
         measure, published, title = "final", paper.VIDEO_MODELS, "Final"
         columns = {"overall": "Overall"} | paper.DOMAINS
         depths += paper.LEVELS if levels else []
-    ours = {
-        one.group.name if len(runs) > 1 else one.group.models[0]: _places(one, measure)
-        for one in runs
-        if measure in one.means
-    }
+    ours = {one.group.name if len(runs) > 1 else one.group.models[0]: one for one in runs if measure in one.means}
     if not ours:
         return None
-    lines = []
-    for quoted, models in ((False, ours), (True, published)):
-        for model, values in models.items():
-            for level in depths:
-                names = (
-                    PAPER if quoted else "ours",
-                    model,
-                    *[paper.LEVELS.get(level or "", "all")] * (len(depths) > 1),
-                )
-                places = [
-                    (None, key) if measure == "last_frame" else (key, level) for key in [None, *list(columns)[1:]]
-                ]
-                lines.append(Line(names, [values.get(place) for place in places], quoted=quoted))
-    stubs = ("Source", "Model", "Level")[: len(lines[0].names)]
-    return Table(
-        "leaderboard", f"{title} beside the leaderboard, ×100", stubs, columns, lines, [paper.LEADERBOARD_NOTE]
-    )
+    lines, parts = [], [None, *list(columns)[1:]]
+    placed = {name: _places(one, measure) for name, one in ours.items()}
+    for quoted, models in ((False, placed), (True, published)):
+        for (model, values), level in product(models.items(), depths):
+            names = PAPER if quoted else "ours", model, paper.LEVELS.get(level or "", "all")
+            cells = [values.get((None, part) if measure == "last_frame" else (part, level)) for part in parts]
+            lines.append(Line(names[: 2 + (len(depths) > 1)], cells, quoted=quoted))
+    stubs, notes = ("Source", "Model", "Level")[: len(lines[0].names)], [paper.LEADERBOARD_NOTE]
+    for name, one in ours.items():
+        tasks = {track.task for track in one.group.tracks if track.verdict["status"] == "ok"}
+        notes.append(f"{name} is scored on {one.n} samples in {len(tasks)} tasks; the benchmark has {len(DOMAINS)}.")
+    return Table("leaderboard", f"{title} beside the leaderboard, ×100", stubs, columns, lines, notes)
 
 
 def _places(whole: Scores, measure: str) -> dict[paper.Place, Cell]:
+    """A run that lacks a domain has no overall Final."""
     run = whole.group
     parts = [whole, *scores_of([*run.by("domain"), *run.by("level"), *run.by("domain", "level")])]
-    return {(one.group.labels.get("domain"), one.group.labels.get("level")): one.means[measure] for one in parts}
+    found: dict[paper.Place, Cell] = {
+        (one.group.labels.get("domain"), one.group.labels.get("level")): one.means[measure] for one in parts
+    }
+    covered = measure != "final" or all((domain, None) in found for domain in paper.DOMAINS)
+    return {place: cell for place, cell in found.items() if covered or place[0]}
 
 
 def _overlap(keys: tuple[str, ...]) -> list[str]:

@@ -23,6 +23,7 @@ _LATEX = {
     "²": "$^2$",
     "σ": r"$\sigma$",
     "–": "--",
+    "`": "'",
     "“": "``",
     "”": "''",
 }
@@ -35,8 +36,8 @@ def markdown(tables: list[Table], notes: list[str]) -> str:
 
 
 def latex(tables: list[Table], notes: list[str]) -> str:
-    comments = [f"% {' '.join(note.split())}" for note in [r"Needs \usepackage{booktabs,adjustbox}.", *notes]]
-    return "\n\n".join(["\n".join(comments), *map(_latex, tables)])
+    """The notes are printed under each table, since each may be used alone."""
+    return "\n\n".join([r"% Needs \usepackage{booktabs,adjustbox}.", *(_latex(table, notes) for table in tables)])
 
 
 def _markdown(table: Table) -> str:
@@ -51,7 +52,7 @@ def _markdown(table: Table) -> str:
     return "\n\n".join([f"**{_in_markdown(table.title)}**", grid, *map(_in_markdown, table.notes)])
 
 
-def _latex(table: Table) -> str:
+def _latex(table: Table, notes: list[str]) -> str:
     rows = [" & ".join(map(_in_latex, (*table.stubs, *table.columns.values()))) + r" \\", r"\midrule"]
     for index, (line, names) in enumerate(table.shown_names()):
         if index and len(names) > 1 and names[0]:
@@ -63,16 +64,17 @@ def _latex(table: Table) -> str:
             cells[-1] += rf" {{\scriptsize {small}}}" if interval else ""
         rows.append(" & ".join(rf"\textit{{{cell}}}" if line.quoted and cell else cell for cell in cells) + r" \\")
     title = re.sub("^Table 7", "Step-pair labels", table.title)  # LaTeX gives it a number of its own
-    caption = " ".join([f"{title}.", "Brackets hold 95% intervals.", *table.notes])
     return "\n".join(
         [
             r"\begin{table}",
             r"\centering",
-            rf"\caption{{{_in_latex(caption)}}}",
+            rf"\caption{{{_in_latex(title)}.}}",
             r"\begin{adjustbox}{max width=\linewidth, max totalheight=0.85\textheight}",
             rf"\begin{{tabular}}{{{'l' * len(table.stubs)}{'r' * len(table.columns)}}}",
             *(r"\toprule", *rows, r"\bottomrule"),
-            *(rf"\end{{{name}}}" for name in ("tabular", "adjustbox", "table")),
+            *(r"\end{tabular}", r"\end{adjustbox}"),
+            rf"\par\smallskip\raggedright\footnotesize {_in_latex(' '.join([*notes, *table.notes]))}",
+            r"\end{table}",
         ]
     )
 

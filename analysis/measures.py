@@ -23,7 +23,8 @@ def measures_by(pool: Pool, by: tuple[str, ...]) -> list[Table]:
     if not (found := [table for group in pool.sections(*by) for table in measure_tables(group)]):
         raise ValueError(
             "these measures need the states of snapshots: give a run that is rated at several steps, "
-            "or a label file with from_state and to_state in every row"
+            "or a label file in which every row has a from_state and a to_state that fit its label"
+            + next((f", as {one} has not" for one in pool.tracks if not one.rows and not one.states), "")
         )
     return found
 
@@ -32,7 +33,9 @@ def measure_tables(pool: Pool) -> list[Table]:
     """All that apply to these samples."""
     makers = (corrections, candidates, by_start, states, commitments, missed, prediction) if pool.has_states else ()
     found = [
-        table for make in (*makers, violations) if (table := make(pool)) and (make is missed or _has_figures(table))
+        table
+        for make in (*makers, violations)
+        if (table := make(pool)) and (make in (missed, commitments) or _has_figures(table))
     ]
     return [
         replace(table, title=f"{table.title}: {pool.name}", group=pool.name) if pool.labels else table
@@ -40,11 +43,17 @@ def measure_tables(pool: Pool) -> list[Table]:
     ]
 
 
+def last_step(pool: Pool) -> str:
+    """It need not be the last of the denoising."""
+    ends = {member.steps[-1] for member in pool.members if member.steps}
+    return f"step {ends.pop()}" if len(ends) == 1 else "each run's last probed step"
+
+
 def from_wrong(pool: Pool) -> Estimate:
     return pool.estimate(
         (Case(track, pair.from_step, pair.to_step), pair.label == "wrong_to_right")
         for track in pool.tracks
-        for pair in track.pairs
+        for pair in track.all_pairs
         if pair.from_state == "wrong"
     )
 
@@ -62,9 +71,9 @@ def corrections(pool: Pool) -> Table:
     every = [one for found in sequels.values() for one in found]
     first = {track: next((one.case for one in found if one.state == "right"), None) for track, found in sequels.items()}
     rows = {
-        "all_pairs": ("Pairs that go from wrong to right, as in Table 7", _corrected(pool, several_is_wrong=False)),
+        "all_pairs": ("Pairs that go from wrong to right, as in Table 7", corrected(pool)),
         "from_wrong": ("The same, of the pairs that start wrong", from_wrong(pool)),
-        "several_as_wrong": ("Pairs that go from wrong or several to right", _corrected(pool, several_is_wrong=True)),
+        "several_as_wrong": ("Pairs that go from wrong or several to right", corrected(pool, several_is_wrong=True)),
         "across_gap": (
             "Corrected across a gap, of wrong answers before one",
             pool.estimate((one.case, one.state == "right") for one in every if one.across),
@@ -82,7 +91,11 @@ def corrections(pool: Pool) -> Table:
 def candidates(pool: Pool) -> Table:
     resolved = [one for track in _whole(pool) if (one := courses.resolution(track))]
     rows = {"several": ("Samples with several candidates at some step", several(pool))}
-    for state, text in (("right", "next read right"), ("wrong", "next read wrong"), (None, "never become readable")):
+    for state, text in (
+        ("right", "next read right"),
+        ("wrong", "next read wrong"),
+        (None, "are not readable by the end"),
+    ):
         estimate = pool.estimate((case, then == state) for case, then in resolved)
         rows[f"to_{state or 'none'}"] = f"Of those, {text}", estimate
     return _shares(pool, "candidates", "Coexisting candidates, in the manner of Chain-of-Steps", rows)
@@ -98,13 +111,15 @@ def by_start(pool: Pool) -> Table:
     }
     found = defaultdict(list)
     for track in pool.tracks:
-        for pair in track.pairs:
+        for pair in track.all_pairs:
             found[pair[4:6]].append((Case(track, *pair[4:6]), pair))
     lines = []
     for before, after in pool.intervals:
         pairs = found[before, after]
         cells = [
-            pool.estimate((case, pair.label == "stable" and pair.from_state == state) for case, pair in pairs)
+            pool.estimate(
+                (case, pair.from_state == state and pair.label and pair.label == "stable") for case, pair in pairs
+            )
             for state in courses.READABLE
         ] + [
             pool.estimate((case, pair.label == label) for case, pair in pairs if pair.from_state == state)
@@ -125,8 +140,14 @@ def states(pool: Pool) -> Table:
     return Table("states", "States at each step, %", ("Step",), {one: one for one in STATES}, lines, fractions=True)
 
 
-def commitments(pool: Pool) -> Table:
-    tracks = [track for track in _whole(pool) if len(track.pairs) == len(track.member.intervals)]
+def commitments(pool: Pool) -> Table | None:
+    title = "The step at which samples commit, %"
+    if not (tracks := _whole(pool)):
+        return None
+    if any(len(track.pairs) < len(track.member.intervals) for track in tracks):
+        return Table(
+            "commitments", title, ("Step",), {}, [], ["Commitments are left out until all wrong answers are compared."]
+        )
     steps = zip(tracks, map(courses.commitment, tracks), strict=True)
     found = [(Case(track, *_leading_to(track, step)), step, track.course[-1][1]) for track, step in steps]
 
@@ -139,8 +160,7 @@ def commitments(pool: Pool) -> Table:
     ] + [Line(("never",), [None, None, share([None])])]
     columns = {"right": "to a right answer", "wrong": "to a wrong answer", "so_far": "by this step"}
     notes = ["A sample commits at the step from which all its pairs are stable; never, if its last is unreadable."]
-    title = "The step at which samples commit, %"
-    return Table("commitments", title, ("Step",), columns, lines, notes + _left_out(pool, tracks), fractions=True)
+    return Table("commitments", title, ("Step",), columns, lines, notes + _about_samples(pool), fractions=True)
 
 
 def missed(pool: Pool) -> Table | None:
@@ -201,7 +221,7 @@ def violations(pool: Pool) -> Table:
     return Table("violations", title, ("Task", "Rule"), columns, lines, notes, fractions=True)
 
 
-def _corrected(pool: Pool, several_is_wrong: bool) -> Estimate:
+def corrected(pool: Pool, several_is_wrong: bool = False) -> Estimate:
     return total(transitions(pool, several_is_wrong)).cells["wrong_to_right"]
 
 
@@ -216,12 +236,14 @@ def _samples(pool: Pool, found: dict[Track, Case | None]) -> Estimate:
 
 def _shares(pool: Pool, key: str, title: str, rows: dict[str, tuple[str, Estimate]]) -> Table:
     lines = [Line((text,), [estimate], name) for name, (text, estimate) in rows.items()]
-    return Table(key, title, ("Counting",), SHARE, lines, _left_out(pool, _whole(pool)), fractions=True)
+    return Table(key, title, ("Counting",), SHARE, lines, _about_samples(pool), fractions=True)
 
 
-def _left_out(pool: Pool, kept: list[Track]) -> list[str]:
-    lacking = len(pool.tracks) - len(kept)
-    return [f"{lacking} samples are not rated at every step, and are left out where all steps matter."] * bool(lacking)
+def _about_samples(pool: Pool) -> list[str]:
+    notes = [f"The end is {last_step(pool)}."]
+    if lacking := len(pool.tracks) - len(_whole(pool)):
+        notes.append(f"{lacking} samples are not rated at every step, and are left out where all steps matter.")
+    return notes
 
 
 def _leading_to(track: Track, step: int | None) -> tuple[int, int]:

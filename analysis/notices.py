@@ -1,21 +1,26 @@
 """What a reader of the tables must know: what is missing from them, and what to do about it."""
 
 import shlex
+from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
 
 from trajprobe.analysis.pooling import Pool
 from trajprobe.analysis.rows import SAMPLE, grouped, having
 from trajprobe.analysis.run import Run
+from trajprobe.analysis.sheets.findings import some
 from trajprobe.analysis.tracks import Member
 from trajprobe.probes.records import PERSON, OutsideSettings, Settings
 
 MINI_CAVEAT = "wan-mini is a toy model. These results show what it does, and tell nothing about Wan 2.2."
-NAMED = 5
 SHOWN_ERRORS = 3
 
 
 def notices(pool: Pool) -> list[str]:
+    return _about_pooling(pool) + member_notices(pool)
+
+
+def member_notices(pool: Pool) -> list[str]:
     """One that does not hold for every member begins with its member's name."""
     each = {member.name: _about(member) for member in pool.members}
     found = [
@@ -23,14 +28,31 @@ def notices(pool: Pool) -> list[str]:
         for name, texts in each.items()
         for text in texts
     ]
-    outcome = "yet are counted together" if pool.countable else "so they stand apart"
-    if pool.clash:
-        found.insert(0, f"These runs {pool.clash}, {'yet are compared' if pool.paired else outcome}.")
-    elif pool.repeat:
-        found.insert(0, f"{pool.repeat}, {outcome}.")
-    elif len(pool.members) - len(pool.runs) > 1 and not pool.paired:
-        found.insert(0, "Label files do not name their raters. These are counted together as if they had the same.")
     return list(dict.fromkeys(found))
+
+
+def _about_pooling(pool: Pool) -> list[str]:
+    if pool.paired:
+        return [f"These runs {pool.clash}, yet are compared."] * bool(pool.clash)
+    if not pool.countable:
+        return [
+            f"These runs {pool.clash}, so they stand apart." if pool.clash else f"{pool.repeat}, so they stand apart."
+        ]
+    if len(pool.members) < 2:
+        return []
+    found = [f"These runs {pool.clash}, yet are counted together."] * bool(pool.clash)
+    for model in pool.models:
+        made = [one.settings for one in pool.members if one.settings and one.settings.model == model]
+        names = [
+            name for name in ("weights", "size", "sampling", "suite") if len({getattr(one, name) for one in made}) > 1
+        ]
+        if names := names + ["first frames or prompts"] * bool(pool.redrawn(model)):
+            found.append(f"The runs of {model} differ in {', '.join(names)}, and count as one model; see --by run.")
+    if len(pool.members) - len(pool.runs) > 1:
+        found.append("Label files do not name their raters. These are counted together as if they had the same.")
+    if unknown := [one.name for one in pool.members if one.steps and not one.settings]:
+        found.append(f"The number of denoising steps is not recorded for {some(unknown)}; check that it is the same.")
+    return found
 
 
 def error_lines(pool: Pool) -> list[str]:
@@ -44,10 +66,14 @@ def _about(member: Member) -> list[str]:
     if isinstance(member.source, Run):
         return _about_the_run(member.source)
     overlapping = any(later[0] < earlier[1] for earlier, later in pairwise(member.intervals))
-    return [
-        *member.source.notices,
-        *["The file's intervals overlap, so the row for all intervals mixes probe steps."] * overlapping,
-    ]
+    found = ["The file's intervals overlap, so the row for all intervals mixes probe steps."] * overlapping
+    counts = Counter(pair[:4] for pair in member.source.pairs).values()
+    if lacking := sum(count < len(member.intervals) for count in counts):
+        found.append(
+            f"{lacking} of {len(counts)} samples lack some of the file's intervals. The rates are biased if those "
+            "pairs were left out for what they show, as a run's pairs.csv leaves out uncompared wrong answers."
+        )
+    return member.source.notices + found
 
 
 def _about_the_run(run: Run) -> list[str]:
@@ -61,6 +87,8 @@ def _about_the_run(run: Run) -> list[str]:
         )
     if isinstance(settings, Settings) and settings.stop_after:
         found.append(f"Denoising stopped after step {settings.stop_after} of {settings.final}, so there are no scores.")
+    if run.thinned:
+        found.append(f"The pairs are formed from only the steps {', '.join(map(str, settings.at))}.")
     if mixed := [f"{name}: {' and '.join(ways)}" for name, ways in run.record.fast_paths.items() if len(ways) > 1]:
         found.append(f"The samples were not all made by the same fast paths ({'; '.join(mixed)}).")
     if isinstance(settings, Settings) and settings.view == "noisy":
@@ -136,6 +164,4 @@ def _about_the_rater(run: Run) -> list[str]:
 
 
 def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:NAMED]) + (
-        f" and {len(names) - NAMED} more, named in the report" if len(names) > NAMED else ""
-    )
+    return some(names, ", named in the report")

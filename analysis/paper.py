@@ -1,5 +1,6 @@
 """What VGI-Bench (arXiv 2608.19583) publishes. No other cell of its Table 7 is known."""
 
+from trajprobe.analysis.display import Cell
 from trajprobe.analysis.pooling import Pool
 
 DENOISING_STEPS = 40
@@ -60,7 +61,7 @@ LEADERBOARD_NOTE = (
 Place = tuple[str | None, str | None]  # a domain and a level, None standing for all
 
 
-def _rows(text: str, places: list[Place]) -> dict[str, dict[Place, float]]:
+def _rows(text: str, places: list[Place]) -> dict[str, dict[Place, Cell]]:
     rows = (line.rsplit(maxsplit=len(places)) for line in text.strip().splitlines())
     return {name: dict(zip(places, map(float, numbers), strict=True)) for name, *numbers in rows}
 
@@ -70,7 +71,12 @@ IMAGE_MODELS = _rows(_IMAGE, [(None, level) for level in [None, *LEVELS]])
 
 
 def table7_cells(pool: Pool) -> dict[tuple[int, int], dict[str, str]]:
-    """For the intervals that the pool shares with the paper. Step 4 of 20 is not step 4 of 40."""
-    if any(one.settings and one.settings.final != DENOISING_STEPS for one in pool.members):
+    """For the intervals that the pool shares with the paper. Step 4 of 20 is not step 4 of 40.
+
+    Where the number of steps is not recorded, the last probed one is taken for it.
+    """
+    if any(
+        (one.settings.final if one.settings else max(one.steps, default=0)) != DENOISING_STEPS for one in pool.members
+    ):
         return {}
     return {steps: TABLE7[steps] for steps in pool.intervals if steps in TABLE7}

@@ -1,10 +1,11 @@
 """Samples from one or more runs or label files, and their groups."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise, product
+from operator import attrgetter
 from pathlib import Path
 
 from trajprobe.analysis.estimates import Estimate
@@ -83,11 +84,23 @@ class Pool:
     @cached_property
     def repeat(self) -> str | None:
         """A sample that two members hold, because it was copied or made again."""
-        seen: dict[object, Track] = {}
-        for track in self.tracks if len(self.members) > 1 and not self.paired else ():
-            if (key := track.identity) and (first := seen.setdefault(key, track)) is not track:
-                return f"{first.run} and {track.run} both hold {track}"
+        if len(self.members) < 2 or self.paired:
+            return None
+        name_of = attrgetter(*self.shared_columns)
+        copies: dict[object, Track] = {}
+        namesakes: dict[object, Track] = {}
+        for track in sorted(self.tracks, key=lambda one: bool(one.rows)):
+            twins = [(namesakes.get if track.rows else namesakes.setdefault)(name_of(track), track)]
+            twins += [copies.setdefault(key, track)] if (key := track.identity) else []
+            if first := next((one for one in twins if one.member is not track.member), None):
+                hint = "" if "model" in self.shared_columns else " (no model column tells them apart)"
+                return f"{first.run} and {track.run} both hold {track}{hint}"
         return None
+
+    @cached_property
+    def shared_columns(self) -> list[str]:
+        """Those that name a sample in every member. A label file need not have them all."""
+        return [name for name in ("model", "task", "instance", "seed") if all(one.gives(name) for one in self.members)]
 
     @property
     def countable(self) -> bool:
@@ -117,6 +130,12 @@ class Pool:
         """A label file's states are used only if it has all, since the rest would be no fair sample."""
         return bool(self.intervals) and all(track.rows or track.states for track in self.tracks)
 
+    def redrawn(self, model: str | None = None) -> int:
+        """How many instances have one name but another first frame or prompt, in one model's runs or in all."""
+        tracks = (track for track in self.tracks if model in (None, track.model))
+        sources = {(one.number, one.rows.instance.source) for one in tracks if one.rows and one.rows.digests}
+        return sum(count > 1 for count in Counter(number for number, _ in sources).values())
+
     def by(self, *keys: str) -> list["Pool"]:
         """The groups, runs in the order given and the rest by name. A sample counts under each of its skills."""
         if unknown := [key for key in keys if key not in GROUPINGS]:
@@ -144,8 +163,8 @@ class Pool:
             part.check()
         return found
 
-    def estimate(self, items: Iterable[tuple[Case, float]], counted: bool = True) -> Estimate:
-        """The share of yeses among these items, or else their values' mean."""
+    def estimate(self, items: Iterable[tuple[Case, float | None]], counted: bool = True) -> Estimate:
+        """The share of yeses among these items, or else their values' mean. None is an unknown one."""
         self.check()
         cases, values = tuple(zip(*items, strict=True)) or ((), ())
         return Estimate.of(
@@ -168,30 +187,35 @@ Poolable = Source | Pool | Sequence[Source]
 
 @collector_paused()
 def pool(*sources: Poolable, rater: str | None = None, at: StepChoice = None, mixed: bool = False) -> Pool:
-    """Count runs or label files together. `rater` and `at` apply to those given by path, as in `load_run`.
+    """Count runs or label files together. `rater` and `at` are `load_run`'s, for runs given by path.
 
     Ones that differ in their steps or raters can only be counted apart, `by("run")`, unless `mixed` allows it.
     """
-    if len(sources) == 1 and isinstance(sources[0], Pool):
+    if len(sources) == 1 and isinstance(sources[0], Pool) and (rater, at, mixed) == (None, None, False):
         return sources[0]
     flat = [one for given in sources for one in (given if isinstance(given, list | tuple) else [given])]
     if not flat:
         raise ValueError("give at least one run folder or label file")
-    return Pool.of([open_source(one, rater, at) for one in flat], mixed)
+    return Pool.of(opened(flat, rater, at), mixed)
 
 
-def open_source(source: object, rater: str | None = None, at: StepChoice = None) -> Run | Sheet:
-    if isinstance(source, Run | Sheet):
-        return source
-    if not isinstance(source, str | Path):
-        raise TypeError(f"expected a run, or the path of a run folder or label file, not {type(source).__name__}")
-    if not (path := Path(source)).exists():
-        raise ValueError(f"{path} does not exist; give a run folder or a label file")
-    if path.is_dir():
-        return load_run(path, rater, at)
-    if rater or at is not None:
-        raise ValueError(f"{path} is a label file, and --rater and --at choose among a run folder's readings")
-    return read_sheet(path)
+def opened(sources: Sequence[object], rater: str | None = None, at: StepChoice = None) -> list[Run | Sheet]:
+    found: list[Run | Sheet] = []
+    for source in sources:
+        if isinstance(source, Run | Sheet):
+            if rater or at is not None:
+                raise ValueError(f"{source.path} is already loaded; give its path, or give rater and at to load_run")
+            found.append(source)
+        elif not isinstance(source, str | Path):
+            raise TypeError(f"expected a run, or the path of a run folder or label file, not {type(source).__name__}")
+        elif not (path := Path(source)).exists():
+            raise ValueError(f"{path} does not exist; give a run folder or a label file")
+        else:
+            found.append(load_run(path, rater, at) if path.is_dir() else read_sheet(path))
+    files = [one.path for one in found if isinstance(one, Sheet)]
+    if files and (at is not None or (rater and len(files) == len(found))):
+        raise ValueError(f"{files[0]} is a label file, and --rater and --at choose among a run folder's readings")
+    return found
 
 
 def _names(sources: Sequence[Run | Sheet]) -> list[str]:

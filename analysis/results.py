@@ -37,7 +37,8 @@ class Tables:
     def of(cls, found: Pool, tables: list[Table]) -> "Tables":
         records = [record for table in tables for record in table.records()]
         notes = list(dict.fromkeys(note for table in tables for note in table.notes))
-        summary = {"figures": records, "notes": notes, "notices": notices(found)}
+        runs = [member.name for member in found.members]
+        summary = {"runs": runs, "figures": records, "notes": notes, "notices": notices(found)}
         return cls(found, tables.copy, lambda: (RECORD_COLUMNS, records), summary.copy)
 
     @cached_property
@@ -67,7 +68,7 @@ class Tables:
         return markup.markdown(self.tables, self.notes)
 
     def latex(self) -> str:
-        return markup.latex(self.tables, self.notes)
+        return markup.latex(self.tables, [INTERVALS, *notices(self.pool)])
 
     __repr__ = _repr_markdown_ = markdown
 
@@ -81,7 +82,7 @@ def table7(*results: Poolable, by: By = None, several_is_wrong: bool = False) ->
         partial(main_tables, found, keys, several_is_wrong),
         partial(exports.table7_rows, found, keys, several_is_wrong),
         partial(exports.summary, found, keys, several_is_wrong),
-        lambda: finding(found) if found.countable else [],
+        lambda: finding(found) if found.countable and not several_is_wrong else [],
     )
 
 

@@ -41,7 +41,7 @@ class Pair(NamedTuple):
     seed: int
     from_step: int
     to_step: int
-    label: Label
+    label: Label | None  # None only in Track.all_pairs
     level: str
     from_state: State | None  # a label file need not give them
     to_state: State | None

@@ -46,9 +46,14 @@ class Interval:
     def n(self) -> int:
         return self.cells["stable"].n
 
+    @property
+    def unplaced(self) -> int:
+        """The pairs that count in `n`, but whose label is not known."""
+        return self.n - sum(cell.count or 0 for cell in self.cells.values())
+
     def summary(self) -> dict[str, Any]:
         parts = {"counts": "count", "percent": "percent", "ci95": "ci95"}
-        return {"from_step": self.from_step, "to_step": self.to_step, "n": self.n} | {
+        return {"from_step": self.from_step, "to_step": self.to_step, "n": self.n, "unplaced": self.unplaced} | {
             name: {label: getattr(cell, part) for label, cell in self.cells.items()} for name, part in parts.items()
         }
 
@@ -65,7 +70,7 @@ def _count(pool: Pool, several_is_wrong: bool) -> list[Interval]:
     tracks: dict[tuple[int, int], list[Track]] = defaultdict(list)
     pairs: dict[tuple[int, int], list[Pair]] = defaultdict(list)
     for track in pool.tracks:
-        for pair in track.pairs:
+        for pair in track.all_pairs:
             steps = pair[4:6]
             tracks[steps].append(track)
             pairs[steps].append(pair)
@@ -73,12 +78,13 @@ def _count(pool: Pool, several_is_wrong: bool) -> list[Interval]:
     for steps in pool.intervals:
         numbers = np.array([track.number for track in tracks[steps]], int)
         codes = np.array([_CODES[label] for label in map(label_of, pairs[steps])], int)
-        cells = {}
+        unknown, cells = np.flatnonzero(codes == _CODES[None]), {}
+        stateless = [index for index in unknown if pairs[steps][index].from_state is None]  # could have any label
         for label in LABELS:
-            hits = codes == _CODES[label]
-            cells[str(label)] = Estimate.of(
-                numbers, hits, pool.instances, cases=partial(_cases, tracks[steps], hits, steps)
-            )
+            values = (hits := codes == _CODES[label]).astype(float)
+            values[unknown if label in ("stable", "wrong_to_wrong") else stateless] = np.nan
+            cases = partial(_cases, tracks[steps], hits, steps)
+            cells[str(label)] = Estimate.of(numbers, values, pool.instances, cases=cases)
         rows.append(Interval(*steps, cells))
     return rows
 

@@ -52,6 +52,9 @@ class Member:
         settings = self.run.record.settings if self.run else None
         return settings if isinstance(settings, Settings) else None
 
+    def gives(self, column: str) -> bool:
+        return isinstance(self.source, Run) or column in self.source.given
+
     def tracks(self) -> Iterator["Track"]:
         if isinstance(source := self.source, Run):
             for sample, rows in zip(source.record.samples, source.sample_rows, strict=True):
@@ -98,11 +101,9 @@ class Track:
 
     @property
     def identity(self) -> tuple | None:
-        """What it shares with a copy of itself, and with no other sample. None until it has clips."""
+        """What it shares with a copy of itself, and with no other sample. None unless it has clips."""
         name = self.model, self.task, self.instance, self.seed
-        if not self.rows:
-            return name
-        if not self.rows.digests:
+        if not self.rows or not self.rows.digests:
             return None
         if made := self.member.settings:
             return *name, self.rows.instance.source, made.weights, made.size, made.sampling, made.view
@@ -127,6 +128,18 @@ class Track:
                 if state is None or states.setdefault(step, state) != state:
                     return {}
         return states
+
+    @property
+    def all_pairs(self) -> list[Pair]:
+        """With the pairs of wrong answers that are not compared. To drop those would raise every other rate."""
+        if len(self.pairs) == len(self.member.intervals):
+            return self.pairs
+        labelled, who = {pair[4:6] for pair in self.pairs}, (self.model, self.task, self.instance, self.seed)
+        return self.pairs + [
+            Pair(*who, *steps, None, self.level, "wrong", "wrong", None)
+            for steps in self.member.intervals
+            if steps not in labelled and self.states.get(steps[0]) == self.states.get(steps[1]) == "wrong"
+        ]
 
     @cached_property
     def course(self) -> list[tuple[int, State]]:

@@ -29,6 +29,12 @@ def call():
          max_sequence_length=8, output_type="latent")
 print(f"trace adds {statistics.median(meters.capture_share(pipe, call) for _ in range(9)):.2%} to a call")
 """
+NOTEBOOK = """
+import nbclient, nbformat, sys
+notebook = nbformat.read(f"{sys.argv[1]}/transition_heatmaps.ipynb", 4)
+notebook.cells[1].source = notebook.cells[1].source.replace("../runs/wan-mini", sys.argv[2])
+nbclient.execute(notebook)
+"""
 FRAMES = "import trajprobe; run = trajprobe.load_run({!r}); run.pairs, run.readings, run.scores, run.gaps"
 
 
@@ -84,10 +90,8 @@ def main(folder):
             command(f"figures {out}")
         browse(Path(out, "report.html"))
         measure(f"load_run({out!r}), with its data frames", "-c", FRAMES.format(out))
-    notebook = "from nbclient import execute; import nbformat; n = nbformat.read({!r}, 4); n.cells[1].source += {!r}; execute(n)"
     for out in ("6", "117", "1170"):
-        script = notebook.format(str(HERE.parent / "notebooks" / "transition_heatmaps.ipynb"), f"\nRUN = Path({out!r})")
-        measure(f"the heatmap notebook on {out}", "-c", script)
+        measure(f"the heatmap notebook on {out}", "-c", NOTEBOOK, str(HERE.parent / "notebooks"), out)
     for seed, form in enumerate(["agent", "line", "pick"], 900):
         case = Case(seed, form, "none", (1280, 720))
         case.frames = 120

@@ -47,3 +47,9 @@ def test_an_interval_holds_its_estimate_has_a_width_and_mirrors(clusters):
 def test_a_zero_keeps_an_upper_bound_however_many_instances_there_are():
     assert Estimate(np.zeros(20_000), np.ones(20_000)).ci95 == (0, 0.1)
     assert Estimate(np.ones(20_000), np.ones(20_000)).ci95 == (99.9, 100)
+
+
+def test_an_interval_allows_for_unknown_items_either_way():
+    unsure, low, high = (Estimate.of(range(50), [1] * 10 + [one] * 10 + [0] * 30, 50) for one in (None, 0, 1))
+    assert (unsure.percent, unsure.ci95) == (20, (low.ci95[0], high.ci95[1]))
+    assert unsure.paired(low)[2].ci95 == (high.paired(low)[2].ci95[0], low.paired(low)[2].ci95[1])

@@ -12,6 +12,7 @@ from clips import bench
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scripted import scripted_run
+from test_states import chain_of_steps, command, seeing  # noqa: F401
 
 import trajprobe
 from trajprobe.analysis.labelling.desk import Desk
@@ -49,7 +50,10 @@ def test_corrections_in_every_way_of_counting(run):
     }
     assert counts(run, "candidates") == {"several": (4, 7), "to_right": (2, 4), "to_wrong": (1, 4), "to_none": (1, 4)}
     said = " ".join(trajprobe.table7(run).summary()["finding"])
-    assert all(words in said for words in ("2 of 42 step pairs (4.8%", "2 of the 14", "4 of 7 held", "and 2 ended"))
+    assert all(
+        words in said
+        for words in ("2 of 42 step pairs (4.8%", "2 of the 14", "4 of 7 held", "and 2 were right at step 40")
+    )
 
 
 def test_stable_pairs_commitments_and_violations(run):
@@ -167,3 +171,25 @@ def test_a_label_file_without_seeds_is_not_matched_by_guessing(cli):
     scripted_run("run", {("maze", "lv1", "x", seed): "rrrrrrr" for seed in range(2)})
     Path("typed.csv").write_text("instance,from_step,to_step,label\nx,1,2,stable\n")
     assert "columns model, task and seed" in cli("agree run --against typed.csv").err
+
+
+def test_wrong_answers_that_are_not_compared_raise_no_other_rate(cli, server, command):  # noqa: F811
+    chain_of_steps([4, 5, 6, 4, 2])
+    server.script = lambda request: "No idea." if request.kind == "same" else seeing(request)
+    cli(command, "--at all")
+    found = json.loads(cli("table run --json").out)
+    total = found["total"]
+    assert (found["pairs"], total["n"], total["unplaced"], total["percent"]["wrong_to_right"]) == (1, 4, 3, 25)
+    assert counts("run", "corrections")["from_wrong"] == (1, 4)
+    assert counts("run", "commitments", "wrong") == {} and "Commitments are left out" in cli("measures run").out
+    assert cli("report run").code == 1 and "3 pairs count in n" in Path("run/report.html").read_text()
+
+
+def test_a_comparison_counts_only_the_intervals_that_both_have(cli):
+    cli("report", scripted_run("run", COURSES))
+    pairs = pd.read_csv("run/pairs.csv")
+    pairs[(pairs.from_step > 3) | (pairs.instance == "maze_000")].to_csv("part.csv", index=False)
+    tables = trajprobe.compare("run/pairs.csv", "part.csv")
+    assert set(tables.frame.query("column == 'difference' or table == 'by_interval'").value) == {0}
+    assert "6 of 7 samples lack some" in " ".join(tables.notes)
+    assert "18 of run/pairs.csv's pair labels have no" in cli("agree part.csv --against run/pairs.csv").out

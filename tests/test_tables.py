@@ -164,6 +164,32 @@ def test_a_sample_never_counts_twice(cli):
     assert "given twice" in cli("table a ./a").err
     assert "would count twice" in cli("table a copy --mixed").err
     assert len(shown(cli, "a copy --by run")["groups"]) == 2
+    cli("report a")
+    assert "would count twice" in cli("table a a/pairs.csv --mixed").err
+    for name in ("one.csv", "two.csv"):
+        pd.read_csv("a/pairs.csv").drop(columns="model").to_csv(name, index=False)
+    assert "no model column" in cli("table one.csv two.csv").err
+
+
+def test_unlike_runs_of_one_model_are_pooled_with_a_notice_and_each_has_its_finding(cli):
+    scripted_run("base", ["AAAAAAA"])
+    scripted_run("tuned", ["AAAAAAr"])
+    text = cli("table base tuned --by model").out
+    assert all(words in text for words in ("toy differ in weights", "base alone: 0 of 6", "tuned alone: 1 of 6"))
+
+
+def test_what_is_missing_is_printed_with_a_latex_table(cli):
+    scripted_run("run", ["rrrrrrr", ""])
+    lines = cli("table run --format latex").out.splitlines()
+    assert sum("1 of 2 samples are not made yet" in line and not line.startswith("%") for line in lines) == 2
+
+
+def test_a_choice_that_cannot_apply_is_refused(cli):
+    run = trajprobe.load_run(scripted_run("run", MIXED))
+    with pytest.raises(ValueError, match="already loaded"):
+        trajprobe.pool(run, at=[1, 40])
+    text = cli("table run --at 1,2,3").out
+    assert "only the steps 1, 2, 3" in text and "were right at step 3" in text
 
 
 def test_the_papers_figures_are_marked_and_only_where_they_apply(cli):
@@ -175,7 +201,12 @@ def test_the_papers_figures_are_marked_and_only_where_they_apply(cli):
     assert "paper" not in cli("table short").out + cli("table run --several-as-wrong").out
     assert "Seedance" not in cli("table run").out
     text = cli("table vgi --format markdown").out
-    assert "| ours | toy | 68.8 [" in text and "*Wan 2.2* | *21.6* | *21.4* | *30.2* | *10.4* | *24.4* |" in text
+    assert "| ours | toy | – | 100.0 [" in text and "on 4 samples in 3 tasks" in text
+    assert "*Wan 2.2* | *21.6* | *21.4* | *30.2* | *10.4* | *24.4* |" in text
+    scripted_run(
+        "whole", MIXED | {(task, "lv1", "x", 0): "uuuuuuu" for task in ("gears", "untie_knot")}, suite="vgi-bench"
+    )
+    assert "| ours | toy | 45.8 [" in cli("table whole --format markdown").out
     assert len(shown(cli, "vgi")["paper"]["leaderboard"]) == 40
 
 

@@ -32,8 +32,8 @@ def show(found: Tables, form: Form = "text") -> int:
     """Returns the status to exit with."""
     if form == "json":
         print(json.dumps(found.summary()))
-    elif form == "csv":
-        _print_file(found.csv())
+    elif form in ("csv", "latex"):
+        _print_file(found.csv() if form == "csv" else found.latex() + "\n")
     else:
         _print(found.tables, found.notes, form)
     return warn(found.pool) if form in ("csv", "latex") else _status(found.pool)
@@ -48,11 +48,16 @@ def warn(found: Pool) -> int:
 def show_agreement(found: Agreements, form: Form) -> None:
     listed = [one._asdict() for one in found.disagreements]
     if form == "json":
-        print(json.dumps({"raters": found.raters, **found.on, "disagreements": listed}, default=asdict))
+        print(
+            json.dumps(
+                {"raters": found.raters, **found.on, "disagreements": listed, "notices": found.notices}, default=asdict
+            )
+        )
     elif form == "csv":
         _print_file(exports.csv_text(Disagreement._fields, listed))
+        print_tables([], found.notices, plain_console(stderr=True))
     else:
-        notes = [found.legend]
+        notes = found.notes
         if listed and form == "text":
             more = "; --format csv lists them all" if len(listed) > SHOWN_DISAGREEMENTS else ""
             notes += [

@@ -30,6 +30,8 @@ def transition_heatmap(results: Poolable, ax: Axes | None = None, *, several_is_
         raise ValueError("no step pairs are labelled")
     roomy = len(rows) <= _MANY
     title = f"{subject(found)}: {pairs} step pairs" + ", “several” counted as wrong" * several_is_wrong
+    if unplaced := sum(row.unplaced for row in rows):
+        title += f", {unplaced} of them in no column"
     ax = prepared(ax, PAGE_WIDTH, 0.8 + max(len(rows), 3) * (0.42 if roomy else 0.19), title)
     mesh = _shade(ax, np.array([[cell.percent for cell in row.cells.values()] for row in rows], float))
     for y, row in enumerate(rows):

@@ -25,7 +25,7 @@ def rates_by_sigma(results: Poolable, ax: Axes | None = None) -> Axes:
     one expert hands over to the next. Where σ is not known, or differs between the runs, the axis shows steps.
     """
     found = pool(results)
-    if not (rows := [row for row in transitions(found) if row.n]):
+    if not (rows := sorted((row for row in transitions(found) if row.n), key=lambda row: row.to_step or 0)):
         raise ValueError("no step pairs are labelled")
     schedule, steps = _schedule(found), found.steps
     places = {step: _logit(schedule[step][0]) if schedule else float(np.log(max(step, 0.5))) for step in steps}

@@ -1,7 +1,7 @@
 """The set of figures that the report shows and `figures` saves."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -29,7 +29,7 @@ def usual_figures(pool: Pool) -> dict[str, Drawing]:
     return {name: partial(draw, pool) for name, draw in found.items()}
 
 
-def save_figures(pool: Pool, folder: Path, form: str, by: tuple[str, ...], samples: list[str]) -> list[Path]:
+def save_figures(pool: Pool, folder: Path, form: str, by: tuple[str, ...], samples: list[str]) -> Iterator[Path]:
     """Each of `samples` is INSTANCE or INSTANCE:SEED, and gets a filmstrip from each run that has it."""
     drawings: list[tuple[str, Drawing]] = []
     for group in pool.sections(*by):
@@ -46,11 +46,11 @@ def save_figures(pool: Pool, folder: Path, form: str, by: tuple[str, ...], sampl
     if not drawings:
         raise ValueError("no step pairs are labelled, so there is nothing to draw")
     paths: list[Path] = []
-    for name, draw in drawings:
+    for name, draw in sorted(drawings, key=lambda one: one[0].startswith("filmstrip")):  # these alone need the clips
         stem = re.sub(r"[^\w.-]+", "_", name)[:120]
         if (path := folder / f"{stem}.{form}") in paths:
             path = folder / f"{stem}-{len(paths)}.{form}"
         with off_screen(), whole(path) as partial_file:
             save(draw(), partial_file)
         paths.append(path)
-    return paths
+        yield path

@@ -10,7 +10,7 @@ from trajprobe.analysis.pooling import Pool, Poolable
 from trajprobe.analysis.report.page import MARK, render
 from trajprobe.analysis.rows import SCORE_COLUMNS, VERDICT_COLUMNS, Pair
 from trajprobe.analysis.tracks import Member
-from trajprobe.probes.store import write_whole
+from trajprobe.probes.store import RunFolder, write_whole
 
 PAGE, FILES = "report.html", "report_files"
 
@@ -75,5 +75,7 @@ def _write_tables(pool: Pool, folder: Path) -> None:
 
 
 def _is_report(path: Path) -> bool:
+    if path.name == PAGE and RunFolder(path.parent).exists():
+        return True
     with path.open("rb") as file:
         return MARK.encode() in file.read(1000)

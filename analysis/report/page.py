@@ -15,13 +15,13 @@ from trajprobe.analysis.display import Table
 from trajprobe.analysis.estimates import Estimate
 from trajprobe.analysis.finding import finding
 from trajprobe.analysis.layout import leaderboard, score_table, table7, usual_scores
-from trajprobe.analysis.measures import measure_tables
+from trajprobe.analysis.measures import corrected, measure_tables
 from trajprobe.analysis.notices import missing_names, notices
 from trajprobe.analysis.pooling import Pool
 from trajprobe.analysis.report.pictures import Picture, carried, figures
 from trajprobe.analysis.rows import SAMPLE, grouped, having
 from trajprobe.analysis.scores import usual_groupings
-from trajprobe.analysis.tables import HEADINGS, total, transitions
+from trajprobe.analysis.tables import HEADINGS
 from trajprobe.analysis.tracks import Case, Member, Track
 from trajprobe.probes.collector import collector_paused
 
@@ -54,7 +54,7 @@ class Part:
             finding=finding(pool),
             main=_present([table7([pool]), score_table(usual_scores(pool)), leaderboard(pool)]),
             further={title: found for title, tables in further.items() if (found := _present(tables))},
-            corrections=total(transitions(pool)).cells["wrong_to_right"],
+            corrections=corrected(pool),
             figures=figures(pool),
             measures=measure_tables(pool),
         )
@@ -130,7 +130,7 @@ def _sample_rows(pool: Pool, bases: dict[Member, str], prompts: list[str]) -> It
         cells = {step: _cell(row.get("state") or row["status"], row, base) for step, row in rows.items()}
         for pair in track.pairs:
             reason = reasons.get((pair.from_step, pair.to_step))
-            cells[pair.to_step]["label"] = f"{pair.from_step}:{HEADINGS[pair.label]}" + (
+            cells[pair.to_step]["label"] = f"{pair.from_step}:{HEADINGS[str(pair.label)]}" + (
                 f". {reason}" if reason else ""
             )
         name = (

@@ -1,6 +1,7 @@
 """The errors and notices of one file, gathered so that a person sees them together."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 
 SHOWN_ERRORS = 8
 MOST_ERRORS = 1000
@@ -40,8 +41,8 @@ class Findings:
             raise ValueError("\n  ".join([count, *errors[:SHOWN_ERRORS]]))
 
     def notices(self) -> list[str]:
-        return [f"{text}: {_some(self._cases[kind])}." for kind, text in _NOTICES.items() if kind in self._cases]
+        return [f"{text}: {some(self._cases[kind])}." for kind, text in _NOTICES.items() if kind in self._cases]
 
 
-def _some(cases: list[str]) -> str:
-    return ", ".join(cases[:NAMED]) + (f" and {len(cases) - NAMED:,} more" if len(cases) > NAMED else "")
+def some(cases: Sequence[str], where: str = "") -> str:
+    return ", ".join(cases[:NAMED]) + (f" and {len(cases) - NAMED:,} more{where}" if len(cases) > NAMED else "")
