@@ -6,6 +6,7 @@ from pathlib import Path
 import matplotlib
 import numpy as np
 import pytest
+from clips import code_of
 from matplotlib.figure import Figure
 from scripted import scripted_run
 from test_states import chain_of_steps, command, seeing  # noqa: F401
@@ -77,10 +78,8 @@ def test_the_expert_switch_lies_between_steps_10_and_20(made):
 
 def test_a_filmstrip_has_a_row_for_each_step_up_to_the_last_frame(made):
     ax = plots.filmstrip(made, axis(), instance="maze_001", steps=[1, 10, 40], frames=2)
-    sheet = ax.images[0].get_array()
-    rows, columns = (np.array(ticks, int) for ticks in (ax.get_yticks(), ax.get_xticks()))
-    assert (sheet[rows][:, columns - 60, 0] / 20).round().tolist() == [[0] * 3, [4] * 3, [6] * 3]
-    assert (sheet[rows[0], columns[:2] + 60, 0] / 20).round().tolist() == [0, 12]
+    assert [code_of(image.get_array()) for image in ax.images] == [0] * 3 + [4] * 3 + [6] * 3
+    assert [code_of(image.get_array(), side=1) for image in ax.images[:2]] == [0, 12]
     assert [text.get_text() for text in ax.texts] == ["several", "wrong", "wrong"]
     assert "maze_000" in plots.filmstrip(made, axis()).get_title("left")
     with pytest.raises(ValueError, match="no sample named 'other'"):

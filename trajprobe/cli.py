@@ -212,6 +212,7 @@ def main() -> None:
     try:
         app()
     except (ValueError, OSError) as error:
-        items = (" ".join(item.split()) for item in str(error).split("\n  "))  # one line, unless it lists causes
+        # One line, unless it lists causes. An escape code from a file must not steer the terminal.
+        items = (" ".join(item.split()) for item in str(error).replace("\x1b", "?").split("\n  "))
         print("error:", "\n  ".join(items), file=sys.stderr)
         sys.exit(1)

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from operator import truediv
 from pathlib import Path
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
-from PIL import Image, ImageOps
+from PIL import Image
 
 from trajprobe.analysis.plots.style import PAGE_WIDTH, SMALL, STATE_COLOURS, prepared, write
 from trajprobe.analysis.pooling import Pool, Poolable, pool
@@ -17,9 +18,9 @@ from trajprobe.hooks.steps import choose_steps
 from trajprobe.models.fit import Box, crop
 from trajprobe.probes.media import DECODERS, read_image, read_timed
 
-_TILE, _GAP = 256, 6  # pixels
+_SIDE = 448  # pixels
+_GAP = 0.025  # picture widths
 _MOST_ROWS = 10
-_BLANK = 238
 
 
 def filmstrip(
@@ -45,26 +46,27 @@ def filmstrip(
         films = list(threads.map(lambda row: _frames(root / row["clip"], frames, box) if "clip" in row else {}, rows))
     if not (longest := max(films, key=len)):
         raise ValueError(f"{track} has no clip at these steps")
-    headings = [f"{time:.2f} s" for time in longest]
-    tiles = [[*film.values()] for film in films]
-    overlays = [read_image(root / row["overlay"]) if "overlay" in row else None for row in rows]
-    has_evidence = any(one is not None for one in overlays)
-    sheet, width, height = _sheet(tiles, overlays if has_evidence else None, len(headings))
-    columns = len(headings) + has_evidence
-    inches = min((PAGE_WIDTH - 1.4) * sheet.shape[0] / sheet.shape[1], 7.5)
-    ax = prepared(ax, inches * sheet.shape[1] / sheet.shape[0] + 1.4, inches + 0.5, f"{track.model}: {track}")
-    ax.imshow(sheet, interpolation="none", extent=(0, sheet.shape[1], sheet.shape[0], 0))
-    middles = [y * (height + _GAP) + height / 2 for y in range(len(rows))]
-    ax.set_xticks([x * (width + _GAP) + width / 2 for x in range(columns)], headings + ["evidence"] * has_evidence)
-    ax.set_yticks(
-        middles, [f"Step {row['step']}" + (f"\nσ {row['sigma']:.3f}" if "sigma" in row else "") for row in rows]
-    )
-    ax.tick_params(labelsize=SMALL + 0.5)
-    for row, y in zip(rows, middles, strict=True):
-        state, x = row.get("state") or row["status"], sheet.shape[1] + _GAP
-        bar = Rectangle((x, y - height / 2), 3 * _GAP, height, fc=STATE_COLOURS.get(state, "white"), clip_on=False)
+    evidence = any("overlay" in row for row in rows)
+    headings = [f"{time:.2f} s" for time in longest] + ["evidence"] * evidence
+    height = truediv(*next(iter(longest.values())).shape[:2])  # of a picture, whose width is 1
+    across, down = len(headings) * (1 + _GAP) - _GAP, len(rows) * (height + _GAP) - _GAP
+    inch = min((PAGE_WIDTH - 1.4) / across, 7.5 / down)
+    ax = prepared(ax, inch * across + 1.4, inch * down + 0.5, f"{track.model}: {track}")
+    lefts, tops = np.arange(len(headings)) * (1 + _GAP), np.arange(len(rows)) * (height + _GAP)
+    for row, film, top in zip(rows, films, tops, strict=True):
+        pictures = list(zip(lefts, film.values(), strict=False))
+        pictures += [(lefts[-1], read_image(root / row["overlay"]))] if "overlay" in row else []
+        for left, picture in pictures:
+            ax.imshow(picture, extent=(left, left + 1, top + height, top), interpolation="hanning", in_layout=False)
+        state = row.get("state") or row["status"]
+        bar = Rectangle((across + _GAP, top), 3 * _GAP, height, fc=STATE_COLOURS.get(state, "white"), clip_on=False)
         ax.add_artist(bar)
-        write(ax, x + 5 * _GAP, y, state, SMALL + 0.5, ha="left", in_layout=True)
+        write(ax, across + 6 * _GAP, top + height / 2, state, SMALL + 0.5, ha="left", in_layout=True)
+    ax.set(xlim=(0, across), ylim=(down, 0))
+    ax.set_xticks(lefts + 0.5, headings)
+    names = [f"Step {row['step']}" + (f"\nσ {row['sigma']:.3f}" if "sigma" in row else "") for row in rows]
+    ax.set_yticks(tops + height / 2, names)
+    ax.tick_params(labelsize=SMALL + 0.5)
     return ax
 
 
@@ -104,21 +106,10 @@ def _frames(path: Path, count: int, box: Box | None) -> dict[float, np.ndarray]:
     last = sum(1 for _ in read_timed(path)) - 1
     wanted = set(np.linspace(last, 0, count).round().astype(int).tolist())
     pictures = {frame.time: frame.rgb() for index, frame in enumerate(read_timed(path)) if index in wanted}
-    return {time: crop(picture, box) if box else picture for time, picture in pictures.items()}
+    return {time: _small(crop(picture, box) if box else picture) for time, picture in pictures.items()}
 
 
-def _sheet(
-    films: list[list[np.ndarray]], overlays: list[np.ndarray | None] | None, frames: int
-) -> tuple[np.ndarray, int, int]:
-    """One picture of them all, and the width and height of each."""
-    first = next(film[0] for film in films if film)
-    width, height = (round(_TILE * side / max(first.shape[:2])) for side in first.shape[1::-1])
-    columns = frames + bool(overlays)
-    sheet = Image.new("RGB", (columns * (width + _GAP) - _GAP, len(films) * (height + _GAP) - _GAP), "white")
-    for y, film in enumerate(films):
-        pictures = [*film, *[None] * (frames - len(film)), *(overlays[y : y + 1] if overlays else [])]
-        for x, picture in enumerate(pictures):
-            tile = Image.fromarray(np.full((height, width, 3), _BLANK, np.uint8) if picture is None else picture)
-            place = x * (width + _GAP), y * (height + _GAP)
-            sheet.paste(ImageOps.pad(tile, (width, height), color="white"), place)
-    return np.asarray(sheet), width, height
+def _small(picture: np.ndarray) -> np.ndarray:
+    image = Image.fromarray(picture)
+    image.thumbnail((_SIDE, _SIDE))
+    return np.asarray(image)
