@@ -75,18 +75,24 @@ class Agreements:
         return markdown(self.tables, self.notes)
 
 
-def agreement(run: str | Path, first: str | Path = "rules", second: str | Path | None = None) -> Agreements:
+def agreement(run: str | Path, first: str | Path | None = None, second: str | Path | None = None) -> Agreements:
     """Between two raters of a run, each given by the start of its name or as a label file.
 
-    The second is by default the one whose results the run shows or, if that is the first, its only other rater.
+    The first is by default the rules, if they have rated the run. Any other that is left out is the rater whose
+    results the run shows or, if that one is taken, its only other rater.
     """
-    sides = [_side(run, first), _side(run, second)]
-    if second is None and isinstance(last := sides[1], Run) and isinstance(sides[0], Run):
-        others = [name for name in last.raters if name != sides[0].record.rater]
-        if last.record.rater not in others and others:
+    shown = _side(run, None)
+    if first is None and isinstance(shown, Run) and any(name.startswith("rules/") for name in shown.raters):
+        first = "rules"
+    sides = [_side(run, rater) if rater else shown for rater in (first, second)]
+    if isinstance(shown, Run) and all(
+        isinstance(side, Run) and side.record.rater == shown.record.rater for side in sides
+    ):
+        others = [name for name in shown.raters if name != shown.record.rater]
+        if others and not (first and second):
             if len(others) > 1:
-                raise ValueError(f"choose one with --rater: {', '.join(others)}")
-            sides[1] = _side(run, others[0])
+                raise ValueError(f"choose with --rater and --against among: {', '.join(shown.raters)}")
+            sides[bool(not second)] = _side(run, others[0])
     one, other = (side.record.rater or "none" if isinstance(side, Run) else str(side.path) for side in sides)
     if one == other:
         raise ValueError(f"both raters are {one}; rate the run with a second one first")

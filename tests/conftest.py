@@ -1,5 +1,6 @@
 import shlex
 import shutil
+import signal
 import sys
 from dataclasses import dataclass
 from functools import cache
@@ -12,6 +13,9 @@ from trajprobe.cli import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+# A shell starts a background job with Ctrl-C ignored, and the tests that send it would then wait for ever.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 LARGE_MODELS = ["wan2.2", "wan2.2-5b", "hunyuanvideo-1.5"]
 

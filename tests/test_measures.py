@@ -193,3 +193,14 @@ def test_a_comparison_counts_only_the_intervals_that_both_have(cli):
     assert set(tables.frame.query("column == 'difference' or table == 'by_interval'").value) == {0}
     assert "6 of 7 samples lack some" in " ".join(tables.notes)
     assert "18 of run/pairs.csv's pair labels have no" in cli("agree part.csv --against run/pairs.csv").out
+
+
+def test_without_rules_a_person_is_set_against_the_vlm(cli, command):  # noqa: F811
+    chain_of_steps([4, 2])
+    cli(command)
+    desk = Desk([Path("run")], "scripted")
+    while desk.current:
+        desk.answer("right")
+    for options in ("", "--rater scripted"):
+        found = json.loads(cli("agree run --json", options).out)
+        assert (found["raters"][1], found["state"]["n"], found["state"]["agreed"]) == ("person:scripted", 2, 1)

@@ -116,7 +116,7 @@ def figures(
 def agree(
     run: Annotated[Path, Argument(metavar="RUN", help="A run folder, or a CSV file of pair labels.")],
     rater: Annotated[str | None, Option(help="A rater of the run, or a label file. Default: the last rater.")] = None,
-    against: Annotated[str, Option(help="The rater or label file to compare with.")] = "rules",
+    against: Annotated[str | None, Option(help="The rater or label file to compare with. Default: the rules.")] = None,
     form: Annotated[Form, Option("--format", case_sensitive=False, help="csv lists the disagreements.")] = "text",
     as_json: AsJson = False,
 ) -> None:
