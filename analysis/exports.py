@@ -38,7 +38,7 @@ def summary(pool: Pool, by: tuple[str, ...], several_is_wrong: bool = False) -> 
         found["scores_by"] = {"_".join(keys): _scores(pool.by(*keys) if keys in useful else []) for keys in _SCORES_BY}
         found |= {
             "pass_at": (chances := pass_at(pool)) and vars(chances),
-            "finding": [] if several_is_wrong else finding(pool),
+            "finding": finding(pool, several_is_wrong),
         }
     board, raters = leaderboard(pool, levels=True), {member.rater for member in pool.members}
     return found | {

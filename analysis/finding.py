@@ -5,8 +5,9 @@ from trajprobe.analysis.estimates import Estimate
 from trajprobe.analysis.pooling import Pool
 
 
-def finding(pool: Pool) -> list[str]:
-    if not pool.intervals:
+def finding(pool: Pool, several_is_wrong: bool = False) -> list[str]:
+    """There is none for runs that stand apart, nor beside a table that counts in another way than it does."""
+    if several_is_wrong or not pool.countable or not pool.intervals:
         return []
     corrected = measures.corrected(pool)
     if not corrected.n:

@@ -82,7 +82,7 @@ def table7(*results: Poolable, by: By = None, several_is_wrong: bool = False) ->
         partial(main_tables, found, keys, several_is_wrong),
         partial(exports.table7_rows, found, keys, several_is_wrong),
         partial(exports.summary, found, keys, several_is_wrong),
-        lambda: finding(found) if found.countable and not several_is_wrong else [],
+        partial(finding, found, several_is_wrong),
     )
 
 

@@ -6,10 +6,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.transforms import ScaledTranslation
 
-from trajprobe.analysis.comparison import comparison_by, pair_of
 from trajprobe.analysis.estimates import Estimate
 from trajprobe.analysis.plots.style import INK, LABEL_STYLES, PAGE_WIDTH, SMALL, TEXT, prepared, subject, write
 from trajprobe.analysis.pooling import Pool, Poolable, Source, pool
+from trajprobe.analysis.results import compare
 from trajprobe.analysis.tables import HEADINGS, transitions
 from trajprobe.hooks.steps import choose_steps
 
@@ -80,11 +80,7 @@ def rates_by_sigma(results: Poolable, ax: Axes | None = None) -> Axes:
 
 def differences(first: Source, second: Source, ax: Axes | None = None, *, mixed: bool = False) -> Axes:
     """The second run minus the first, paired by instance, with 95% intervals."""
-    return differences_in(pair_of(first, second, mixed=mixed), ax)
-
-
-def differences_in(pair: Pool, ax: Axes | None = None) -> Axes:
-    table = comparison_by(pair, ())[0]
+    table = compare(first, second, mixed=mixed).tables[0]
     ax = prepared(ax, PAGE_WIDTH, 0.9 + 0.23 * len(table.lines), table.title.replace(", ×100", ""), "bottom")
     for y, line in enumerate(table.lines):
         change = line.cells[-1]
