@@ -13,10 +13,11 @@ from safetensors.torch import load_file, save_file
 from trajprobe.models.fast.choice import OFF
 from trajprobe.models.generator import Generator, Shot
 from trajprobe.models.tracing import Snapshot, trace
+from trajprobe.probes.files import file_digest, whole
 from trajprobe.probes.media import read_image, write_video
 from trajprobe.probes.plan import Plan
 from trajprobe.probes.records import ClipsRecord, Sample, SampleRecord, StepRecord
-from trajprobe.probes.store import RunFolder, file_digest, whole
+from trajprobe.probes.store import RunFolder
 
 _LIBRARIES = ("probe-trajectory", "torch", "diffusers", "transformers", "av", "numpy")
 

@@ -9,11 +9,12 @@ from pathlib import Path
 import numpy as np
 
 from trajprobe.models.fit import Fit
+from trajprobe.probes.files import whole, write_whole
 from trajprobe.probes.media import write_image, write_video
 from trajprobe.probes.plan import Plan
 from trajprobe.probes.records import Sample
 from trajprobe.probes.rules import check_rules
-from trajprobe.probes.store import RunFolder, whole, write_whole
+from trajprobe.probes.store import RunFolder
 from trajprobe.probes.suites.instance import ImageFile, Instance
 
 

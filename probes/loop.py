@@ -14,13 +14,14 @@ from rich.console import Console
 from trajprobe.models.fast.choice import OFF
 from trajprobe.models.generator import Generator, Shot
 from trajprobe.probes.capture import Camera
+from trajprobe.probes.files import write_whole
 from trajprobe.probes.instances import keep_instance
 from trajprobe.probes.overlap import Backlog, Conveyor
 from trajprobe.probes.plan import Plan
 from trajprobe.probes.progress import progress
 from trajprobe.probes.records import Failure, Sample
 from trajprobe.probes.schema import describe
-from trajprobe.probes.store import RunFolder, write_whole
+from trajprobe.probes.store import RunFolder
 
 FAILURES_IN_A_ROW = 3
 WAITING_VIDEOS = 7  # for the encoder: a usual sample's, of 0.3 GB each at 720p

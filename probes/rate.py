@@ -11,13 +11,14 @@ import numpy as np
 from rich.console import Console
 
 from trajprobe.models.fit import Box, crop
+from trajprobe.probes.files import whole
 from trajprobe.probes.media import DECODERS, read_frames, read_image, write_image
 from trajprobe.probes.overlap import Backlog
 from trajprobe.probes.progress import progress
 from trajprobe.probes.records import Rating, Rules, Sample
 from trajprobe.probes.rules import RATER, Reader, reader_for
 from trajprobe.probes.schema import describe
-from trajprobe.probes.store import RunFolder, StoredClip, rating_keys, whole
+from trajprobe.probes.store import RunFolder, StoredClip, rating_keys
 from trajprobe.probes.workers import worker_processes
 
 FEW_SAMPLES = 8  # up to this many are rated by a thread, which takes no time to start

@@ -12,7 +12,7 @@ from trajprobe.models.fit import Box
 from trajprobe.probes.schema import Record, explain
 from trajprobe.probes.verdicts import Comparison, Judgement, VlmSettings, rubric_score
 
-FORMAT = 3
+FORMAT = 4
 PERSON = "person:"  # begins the name of a rater who uses the labelling page
 FINAL = 0  # stands for the step of a final video that was made elsewhere
 
@@ -175,12 +175,13 @@ class RunRecord(Record):
     """run.json. `samples` lists all that were asked for, finished or not.
 
     `rater` names the one whose results are shown, and `raters` describes every VLM that has rated the run.
-    `fast_paths` lists every way in which each has run, in the order of first use.
+    `fast_paths` lists every way in which each has run, in the order of first use. `vae` identifies the VAE's weights.
     """
 
     format: int = FORMAT
     settings: Settings | OutsideSettings
     revision: str | None = None
+    vae: str | None = None
     sigmas: list[float] = Field(default_factory=list)
     rater: str | None = None
     raters: dict[str, VlmSettings] = Field(default_factory=dict)
@@ -201,11 +202,14 @@ class StepRecord(Record):
 
 
 class SampleRecord(Record):
+    """`latents` is the SHA-256 of snapshots.safetensors."""
+
     noise_seed: int
     steps: dict[int, StepRecord]
     device: str
     versions: dict[str, str]
     fast_paths: dict[str, str] | None = None
+    latents: str | None = None
 
 
 class ClipsRecord(Record):
@@ -217,7 +221,7 @@ class ClipsRecord(Record):
 
 
 class Failure(Record):
-    stage: Literal["capture", "decode"]
+    stage: Literal["input", "capture", "decode"]
     error: str
 
 

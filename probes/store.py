@@ -1,22 +1,21 @@
-"""The run folder. Whatever exists in it is whole: files and folders are written aside, synced, then renamed."""
+"""The run folder: where everything lies, and its records."""
 
 import functools
 import hashlib
 import json
 import os
-import shutil
 import threading
 import uuid
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from json.encoder import encode_basestring_ascii
 from pathlib import Path
-from typing import Any, Literal, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
 
 from pydantic import ValidationError
 
+from trajprobe.probes.files import discard, file_digest, write_whole
 from trajprobe.probes.records import (
     FORMAT,
     ClipsRecord,
@@ -30,7 +29,9 @@ from trajprobe.probes.records import (
 )
 from trajprobe.probes.schema import Record
 
-_PARTIAL = ".partial-"
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
+
 _LOG_BUFFER = 1 << 20
 _spell = json.JSONEncoder(sort_keys=True).encode
 
@@ -46,36 +47,6 @@ class Logged(Protocol):
 
 L = TypeVar("L", bound=Logged)
 R = TypeVar("R", bound=Record)
-
-
-@contextmanager
-def whole(path: Path, *, folder: bool = False) -> Iterator[Path]:
-    """Give a temporary path that becomes `path` only if the block succeeds."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f"{_PARTIAL}{uuid.uuid4().hex}{'' if folder else path.suffix}")
-    try:
-        if folder:
-            partial.mkdir()
-        yield partial
-        for written in partial.iterdir() if folder else [partial]:
-            with written.open("rb+") as file:
-                os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        if folder:
-            shutil.rmtree(partial, ignore_errors=True)
-        else:
-            partial.unlink(missing_ok=True)
-
-
-def write_whole(path: Path, content: bytes) -> None:
-    with whole(path) as partial:
-        partial.write_bytes(content)
-
-
-def file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def rating_key(clip_digest: str, instance: InstanceRecord, rater: str) -> str:
@@ -167,8 +138,7 @@ class RunFolder:
         if self.has_samples():
             return
         for part in ("instances", "failures"):
-            if (self.root / part).exists():
-                shutil.rmtree(self.root / part)
+            discard(self.root / part)
         self.save(RunRecord(settings=settings, samples=[]))
 
     def record(self) -> RunRecord:
@@ -187,22 +157,30 @@ class RunFolder:
         write_whole(self.root / "run.json", record.model_copy(update={"format": FORMAT}).to_bytes())
 
     def update(self, **changes: object) -> None:
-        self.save(self.record().model_copy(update=changes))
+        self.change(lambda _: changes)
 
-    @contextmanager
-    def writing(self) -> Iterator[None]:
-        """Keep a second command from changing the run. The lock ends with the process, however that ends."""
-        from filelock import FileLock, Timeout  # commands that only read need not wait for it
+    def change(self, changes: Callable[[RunRecord], dict[str, Any]]) -> RunRecord:
+        """Set fields of run.json from its present content, with no other worker in between."""
+        with self.turn:
+            before = self.record()
+            if (after := before.model_copy(update={**changes(before), "format": FORMAT})) != before:
+                self.save(after)
+        return after
 
-        self.root.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = FileLock(self.root / ".lock").acquire(timeout=0)
-        except Timeout:
-            raise ValueError(
-                f"another command is working on {self.root}; wait for it, or choose another --out"
-            ) from None
-        with lock:
-            yield
+    @functools.cached_property
+    def turn(self) -> "BaseFileLock":
+        """Held for a moment by whoever changes what all workers share."""
+        return self.lock("turn")
+
+    def lock(self, name: str) -> "BaseFileLock":
+        """It ends with the process that holds it, however that ends."""
+        from filelock import FileLock  # commands that only read need not wait for it
+
+        return FileLock(self.locks / name, poll_interval=0.01)
+
+    @property
+    def locks(self) -> Path:
+        return self.root / ".locks"
 
     def instance(self, sample: Sample) -> Path:
         return self.root / _instance_place(sample)
@@ -218,6 +196,9 @@ class RunFolder:
 
     def sample(self, sample: Sample) -> Path:
         return self.root / _sample_place(sample)
+
+    def latents(self, sample: Sample) -> Path:
+        return self.sample(sample) / "snapshots.safetensors"
 
     def sample_record(self, sample: Sample) -> SampleRecord | None:
         return self._read(SampleRecord, _sample_place(sample), "sample.json")

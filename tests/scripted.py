@@ -5,6 +5,7 @@ from pathlib import Path
 from clips import coded, write_clip
 
 from trajprobe.models.catalog import Sampling
+from trajprobe.probes.files import write_whole
 from trajprobe.probes.media import write_image
 from trajprobe.probes.records import (
     ClipsRecord,
@@ -17,7 +18,7 @@ from trajprobe.probes.records import (
     Settings,
     StepRecord,
 )
-from trajprobe.probes.store import RunFolder, key_of, rating_key, write_whole
+from trajprobe.probes.store import RunFolder, key_of, rating_key
 
 USUAL = [1, 2, 3, 4, 10, 20, 40]
 STATES = {"r": "right", "s": "several", "u": "unreadable"}

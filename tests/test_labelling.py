@@ -23,9 +23,10 @@ from clips import coded, write_clip
 import trajprobe
 from trajprobe.analysis.labelling.desk import Desk
 from trajprobe.analysis.labelling.server import serve
+from trajprobe.probes.files import file_digest, write_whole
 from trajprobe.probes.media import write_image
 from trajprobe.probes.records import ClipsRecord, InstanceRecord, OutsideSettings, Reading, RunRecord, Sample
-from trajprobe.probes.store import RunFolder, file_digest, write_whole
+from trajprobe.probes.store import RunFolder
 
 DATA = Path(__file__).parent / "data"
 RATER = "person:scripted"

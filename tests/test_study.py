@@ -17,8 +17,9 @@ import trajprobe
 from trajprobe.models.decoding import Decoder
 from trajprobe.models.generator import Generator
 from trajprobe.probes import study
+from trajprobe.probes.files import file_digest
 from trajprobe.probes.media import read_frames, read_image, write_image, write_video
-from trajprobe.probes.store import RunFolder, file_digest
+from trajprobe.probes.store import RunFolder
 from trajprobe.probes.suites.builtin import builtin_suite
 from trajprobe.probes.tasks.canvas import MINI
 
@@ -67,7 +68,7 @@ def test_the_main_job_on_wan_mini(cli):
     for text in (done.out, (root / "report.html").read_text()):
         assert all(words in text for words in ("wrong→wrong′", "Comp.", "Rub.", "Strict", "nothing about Wan 2.2"))
     record = json.loads((root / "run.json").read_text())
-    assert (record["format"], len(record["sigmas"]), record["versions"]["torch"]) == (3, 41, torch.__version__)
+    assert (record["format"], len(record["sigmas"]), record["versions"]["torch"]) == (4, 41, torch.__version__)
     shown = json.loads(cli("table --json", root).out)
     assert shown["pairs"] == 144
     assert [row["counts"]["stable"] for row in shown["intervals"]] == list(table.stable)

@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 from mock_judge import write_task
 
 import trajprobe
+from trajprobe.probes.files import file_digest
 from trajprobe.probes.media import write_image
-from trajprobe.probes.store import file_digest
 from trajprobe.probes.suites.choice import SuiteChoice
 from trajprobe.probes.suites.instance import Entry
 from trajprobe.probes.suites.selection import balanced

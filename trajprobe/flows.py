@@ -88,7 +88,7 @@ class Flow:
 
     def _rate_after(self, fill: Callable[[], None]) -> None:
         """Fill the run and rate it under one lock, then report."""
-        with self.run.writing():
+        with self.run.lock("rating").acquire(timeout=0):
             fill()
             if self._vlm:
                 ending = self._vlm.rate()

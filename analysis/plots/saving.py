@@ -12,7 +12,7 @@ from trajprobe.analysis.plots.grids import sample_states, state_matrices, transi
 from trajprobe.analysis.plots.rates import rates_by_sigma
 from trajprobe.analysis.plots.style import off_screen, save
 from trajprobe.analysis.pooling import Pool
-from trajprobe.probes.store import whole
+from trajprobe.probes.files import whole
 
 Drawing = Callable[[], Axes]
 

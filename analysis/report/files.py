@@ -10,7 +10,8 @@ from trajprobe.analysis.pooling import Pool, Poolable
 from trajprobe.analysis.report.page import MARK, render
 from trajprobe.analysis.rows import SCORE_COLUMNS, VERDICT_COLUMNS, Pair
 from trajprobe.analysis.tracks import Member
-from trajprobe.probes.store import RunFolder, write_whole
+from trajprobe.probes.files import write_whole
+from trajprobe.probes.store import RunFolder
 
 PAGE, FILES = "report.html", "report_files"
 

@@ -4,8 +4,9 @@ import re
 import shutil
 from pathlib import Path
 
+from trajprobe.probes.files import file_digest, whole
 from trajprobe.probes.records import Settings
-from trajprobe.probes.store import RunFolder, file_digest, whole
+from trajprobe.probes.store import RunFolder
 
 
 def export_videos(run: RunFolder, out: Path, name: str | None) -> tuple[int, int]:

@@ -7,11 +7,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+from trajprobe.probes.files import discard, file_digest, whole
 from trajprobe.probes.instances import check_instance, keep_instance
 from trajprobe.probes.media import DECODERS
 from trajprobe.probes.plan import check_resume
 from trajprobe.probes.records import FINAL, ClipsRecord, Origin, OutsideSettings, Sample
-from trajprobe.probes.store import RunFolder, StoredClip, file_digest, whole
+from trajprobe.probes.store import RunFolder, StoredClip
 from trajprobe.probes.suites.choice import MAX_SAMPLES
 from trajprobe.probes.suites.instance import Instance, absolute, walk
 
@@ -69,7 +70,7 @@ class Intake:
         changed = 0
         for sample, one in self.found.items():
             if (known := run.instance_record(sample)) and known.source != one.instance.source:
-                shutil.rmtree(run.instance(sample))  # results are keyed by the source, so none outlives it
+                discard(run.instance(sample))  # results are keyed by the source, so none outlives it
             keep_instance(run, sample, one.instance, None)
             stored, clips = run.stored_clips(sample), dict(one.clips)
             if one.differs(stored):
@@ -132,5 +133,4 @@ def _copy(run: RunFolder, sample: Sample, clips: Mapping[int, StoredClip]) -> No
                 shutil.copyfile(clip.path, partial / names[clip.digest])
         record = ClipsRecord(clips=_digests(clips), names={step: names[clip.digest] for step, clip in clips.items()})
         (partial / "clips.json").write_bytes(record.to_bytes())
-        if run.clips(sample).exists():
-            shutil.rmtree(run.clips(sample))
+        discard(run.clips(sample))

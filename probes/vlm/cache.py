@@ -4,8 +4,9 @@ import hashlib
 from contextlib import suppress
 from pathlib import Path
 
+from trajprobe.probes.files import write_whole
 from trajprobe.probes.schema import Record
-from trajprobe.probes.store import key_of, write_whole
+from trajprobe.probes.store import key_of
 from trajprobe.probes.verdicts import VlmSettings
 from trajprobe.probes.vlm.pictures import Picture
 from trajprobe.probes.vlm.questions import Question, R
