@@ -1,17 +1,16 @@
 """Whether a model fits this machine, and where its parts should live."""
 
-import shutil
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal
 
 import psutil
 import torch
 
 from trajprobe.models.catalog import Model
+from trajprobe.models.needs import GB, ram_needed
+from trajprobe.models.needs import require_disk as require_disk
 
 Offload = Literal["none", "model", "group"]
-GB = 1e9
 
 
 @dataclass(frozen=True)
@@ -56,7 +55,7 @@ def place(
     """Plan for clips of this many frames of `area` pixels, or refuse if the weights cannot be held."""
     weight_bytes = getattr(torch, dtype).itemsize
     memory = psutil.virtual_memory()
-    weights = (model.experts * model.expert_billions + model.encoder_billions + model.vae_billions) * GB * weight_bytes
+    weights = ram_needed(model, dtype)
     if not small and weights > memory.available + psutil.swap_memory().free:
         raise ValueError(
             f"{model.name} needs about {weights / GB:.0f} GB of RAM to load; {memory.available / GB:.0f} GB are free"
@@ -75,13 +74,3 @@ def place(
     if not small and working > free:
         description += f"; may run out of memory, as a clip needs about {working / GB:.0f} GB"
     return Placement(str(device), offload, str(device) if encoder_fits else "cpu", description)
-
-
-def require_disk(needs: dict[Path, float]) -> None:
-    """Refuse unless each folder's file system has room for the bytes that all its folders will get."""
-    existing = {path: next(p for p in (path, *path.absolute().parents) if p.exists()) for path in needs}
-    for path, there in existing.items():
-        total = sum(needs[other] for other, its in existing.items() if its.stat().st_dev == there.stat().st_dev)
-        free = shutil.disk_usage(there).free
-        if total > free:
-            raise ValueError(f"about {total / GB:.1f} GB of disk are needed at {path}, and {free / GB:.1f} GB are free")
