@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from trajprobe.analysis.pooling import Pool
-from trajprobe.analysis.rows import SAMPLE, grouped, having
+from trajprobe.analysis.rows import SAMPLE, SampleRows, grouped, having
 from trajprobe.analysis.run import Run
 from trajprobe.analysis.sheets.findings import some
 from trajprobe.analysis.tracks import Member
@@ -79,6 +79,8 @@ def _about(member: Member) -> list[str]:
 def _about_the_run(run: Run) -> list[str]:
     settings = run.record.settings
     found = [*_gaps(run), *_about_the_rater(run)]
+    if unlisted := sum(one.unlisted for one in run.sample_rows):
+        found.append(f"{unlisted} samples have no clips.json, so their clips are taken as they are, unchecked.")
     if (origin := run.record.origin) and (strays := origin.strays):
         found.append(f"{len(strays)} files or folders fit no instance, and were passed over: {_some(strays)}.")
     if origin and (kept := origin.kept):
@@ -112,7 +114,10 @@ def _gaps(run: Run) -> list[str]:
     settings, gaps, planned = run.record.settings, run.gap_rows, len(run.verdict_rows)
     advice = {
         "error": "have errors, and what failed is left out of the tables. Run the same command again to retry.",
-        "pending": "are not made yet. Run the command that began the run again to go on.",
+        "pending": "are not made yet. If no command is at work on them, run the one that began the run again.",
+        "undecoded": "are captured but not decoded. If no command is at work on them, `probe-trajectory decode RUN` "
+        "makes their clips.",
+        "unread": "are not fully rated. If no command is at work on them, run `probe-trajectory rate RUN`.",
         "missing": f"lack files, so the tables cover fewer: {_some(missing_names(run))}.",
         "unrated": "are not fully rated. Run the same command again to go on; no call is paid for twice."
         if run.vlm
@@ -125,7 +130,7 @@ def _gaps(run: Run) -> list[str]:
         advice["unrated"] = f"are not fully labelled. To go on, run `probe-trajectory label` with --name {name}."
     if run.thinned and not rater.startswith("rules/"):
         advice["unrated"] = "are not fully rated. Wrong answers were compared only between the run's own probe steps."
-    counts = {status: len(grouped(having(gaps, status), *SAMPLE)) for status in advice}
+    counts = Counter(kind for one in run.sample_rows for kind in {_kind(run, one, gap["status"]) for gap in one.gaps})
     found = [f"{counts[status]} of {planned} samples {text}" for status, text in advice.items() if counts[status]]
     if uncompared := sum(gap["part"].startswith("pair") for gap in gaps):
         found.append(
@@ -136,6 +141,14 @@ def _gaps(run: Run) -> list[str]:
             "No final video was found. If the last saved step ends the denoising, import again with --steps N."
         )
     return found
+
+
+def _kind(run: Run, rows: SampleRows, status: str) -> str:
+    """A gap's status, or a finer one that calls for other advice."""
+    if status == "pending" and rows.undecoded:
+        return "undecoded"
+    by_rules = not (run.vlm or (run.record.rater or "").startswith(PERSON))
+    return "unread" if status == "unrated" and by_rules and rows.instance.rules else status
 
 
 def _about_the_rater(run: Run) -> list[str]:

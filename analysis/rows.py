@@ -13,7 +13,7 @@ from trajprobe.probes.labels import Label, both_labels, same_answer
 from trajprobe.probes.records import (
     PERSON,
     ClipsRecord,
-    Failure,
+    FoundClips,
     InstanceRecord,
     OutsideSettings,
     RunRecord,
@@ -21,7 +21,7 @@ from trajprobe.probes.records import (
     Settings,
     State,
 )
-from trajprobe.probes.store import RunFolder, clip_place, overlay_place, rating_keys, vlm_key
+from trajprobe.probes.store import RunFolder, clip_place, lost_clips, overlay_place, rating_keys, vlm_key
 from trajprobe.probes.suites.vgi_tasks import DOMAINS, SKILLS, VGI
 from trajprobe.probes.verdicts import Judgement, Measure
 
@@ -100,6 +100,7 @@ class SampleRows:
 
     If every step was probed, `sparse_pairs` are the pairs that the usual steps would have given. `reasons` says
     why a VLM found two steps' answers the same or not, and `checklist` spells out the items of a judge's verdict.
+    A sample is `undecoded` if it is pending though it has its latents, and `unlisted` if its clips.json is lost.
     """
 
     def __init__(self, source: Source, sample: Sample, clips: ClipsRecord | None, facts: dict[int, Row]) -> None:
@@ -110,6 +111,7 @@ class SampleRows:
         self.digests, self._names = (clips.clips, clips.names) if clips and instance else ({}, {})
         if instance:
             self.instance, self._rule_key = instance
+        self._clips, self.unlisted, self.undecoded = clips, isinstance(clips, FoundClips), False
         self._absent: Row | None = None
         self.gaps: list[Row] = []
         self._lines = {step: self._find("state", step) for step in source.captured}
@@ -120,7 +122,7 @@ class SampleRows:
         noted = len(self.gaps)
         self.sparse_pairs = self._pairs(source.sparse_intervals) if source.sparse_intervals else None
         del self.gaps[noted:]  # no rater was asked to compare those
-        del self._source  # so that a Run holds no other rater's lines, and can be sent to another process
+        del self._clips, self._source  # so that a Run holds no other rater's lines, and can be sent to another process
 
     @property
     def states(self) -> dict[int, State]:
@@ -167,12 +169,20 @@ class SampleRows:
         return row
 
     def _absence(self) -> Row:
+        """Why a clip is not at hand."""
+        folder, sample = self._source.folder, self._sample
         if isinstance(self._source.settings, OutsideSettings):
             return {"status": "missing"}
-        if not (path := self._source.folder.failure(self._sample)).exists():
+        if self._clips and not self._source.instance(sample):
+            error = f"{folder.instance(sample)} is missing; run the command that made the run again"
+        elif self._clips:
+            error = lost_clips("a clip", folder.clips(sample))
+        elif failure := folder.failure_record(sample):
+            error = f"{failure.stage}: {failure.error}"
+        else:
+            self.undecoded = folder.latents(sample).is_file()
             return {"status": "pending"}
-        failure = Failure.read(path)
-        return {"status": "error", "error": f"{failure.stage}: {failure.error}"}
+        return {"status": "error", "error": error}
 
     def _pairs(self, intervals: list[tuple[int, int]]) -> list[Pair]:
         source, sample, rows = self._source, self._sample, []

@@ -106,12 +106,18 @@ def load_run(path: str | Path, rater: str | None = None, at: StepChoice = None) 
     names = [*sorted(name for name in logged if name.startswith(("rules/", PERSON))), *record.raters]
     if rater:
         record = record.model_copy(update={"rater": _full_name(rater, names, folder.root)})
-    elif len(names) == 1 and names[0].startswith(PERSON):
+    elif len(names) == 1 and names[0].startswith(PERSON) and not _shows_rules(folder, record):
         record = record.model_copy(update={"rater": names[0]})
     if at is not None:
         record = record.model_copy(update={"settings": record.settings.model_copy(update={"at": _among(at, record)})})
     thinned = record.settings.at != stored.settings.at
     return Run(folder.root, record, sample_rows(folder, record, lines), tuple(names), thinned)
+
+
+def _shows_rules(folder: RunFolder, record: RunRecord) -> bool:
+    """If the rules have rated the run and their readings are lost, a person's must not take their place."""
+    instances = map(folder.instance_record, record.samples)
+    return record.rater is not None and any(one and one.rules for one in instances)
 
 
 def _among(at: StepChoice, record: RunRecord) -> list[int]:

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from math import isqrt
 from pathlib import Path
 
+from trajprobe.probes.log import line_of
 from trajprobe.probes.records import Sample
 from trajprobe.probes.store import RunFolder, key_of, rating_key
 
@@ -43,7 +44,7 @@ def enlarge(source: Path, target: Path, times: int) -> None:
                 for step, digest in clips.clips.items():
                     rating = ratings[rating_key(digest, kept, record.rater)]
                     rating = rating.model_copy(update={"key": rating_key(digests[step], instance, record.rater)})
-                    log.write(rating.model_dump_json(exclude_none=True).encode() + b"\n")
+                    log.write(line_of(rating))
     large.save(record.model_copy(update={"samples": samples}))
 
 

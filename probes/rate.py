@@ -12,13 +12,14 @@ from rich.console import Console
 
 from trajprobe.models.fit import Box, crop
 from trajprobe.probes.files import whole
-from trajprobe.probes.media import DECODERS, read_frames, read_image, write_image
+from trajprobe.probes.media import DECODERS, read_frames, write_image
 from trajprobe.probes.overlap import Backlog
 from trajprobe.probes.progress import progress
 from trajprobe.probes.records import Rating, Rules, Sample
 from trajprobe.probes.rules import RATER, Reader, reader_for
 from trajprobe.probes.schema import describe
 from trajprobe.probes.store import RunFolder, StoredClip, rating_keys
+from trajprobe.probes.stored_pictures import stored_picture
 from trajprobe.probes.workers import worker_processes
 
 FEW_SAMPLES = 8  # up to this many are rated by a thread, which takes no time to start
@@ -101,7 +102,7 @@ def _read_elsewhere(root: Path, job: _Job) -> None:
 def _read(run: RunFolder, job: _Job) -> None:
     @cache
     def reader() -> Reader:
-        return reader_for(_inside(read_image(job.first_frame), job.box), job.rules)
+        return reader_for(_inside(stored_picture(job.first_frame), job.box), job.rules)
 
     for key, clip in job.clips.items():
         try:

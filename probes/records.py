@@ -1,10 +1,9 @@
 """The records that stages hand to each other through the run folder."""
 
-from datetime import datetime
 from typing import Annotated, Any, Literal, Self
 
 from PIL import ImageColor
-from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, ValidationError
+from pydantic import AfterValidator, AwareDatetime, BeforeValidator, Field, NonNegativeInt, TypeAdapter, ValidationError
 
 from trajprobe.hooks.steps import View
 from trajprobe.models.catalog import Sampling
@@ -13,6 +12,7 @@ from trajprobe.probes.schema import Record, explain
 from trajprobe.probes.verdicts import Comparison, Judgement, VlmSettings, rubric_score
 
 FORMAT = 4
+SPARE = "run.spare.json"  # a copy of run.json, the one record that nothing else can make again
 PERSON = "person:"  # begins the name of a rater who uses the labelling page
 FINAL = 0  # stands for the step of a final video that was made elsewhere
 
@@ -113,6 +113,8 @@ class InstanceRecord(Record):
     `rubric` is the goal and then the checklist. `box` is the image's place in the frame, if it was fitted into one.
     """
 
+    remedy = "delete {folder} and run the command that made the run again, which generates nothing twice"
+
     source: str
     prompt: str
     rubric: tuple[str, ...]
@@ -178,6 +180,8 @@ class RunRecord(Record):
     `fast_paths` lists every way in which each has run, in the order of first use. `vae` identifies the VAE's weights.
     """
 
+    remedy = f"replace it with a copy of {SPARE} beside it, or else from a backup"
+
     format: int = FORMAT
     settings: Settings | OutsideSettings
     revision: str | None = None
@@ -204,6 +208,8 @@ class StepRecord(Record):
 class SampleRecord(Record):
     """`latents` is the SHA-256 of snapshots.safetensors."""
 
+    remedy = "delete it: no label or score depends on it"
+
     noise_seed: int
     steps: dict[int, StepRecord]
     device: str
@@ -215,12 +221,20 @@ class SampleRecord(Record):
 class ClipsRecord(Record):
     """The SHA-256 of each step's clip, and its file's name where that is not step_KK.mp4."""
 
+    remedy = "delete it, and the clips beside it are taken as they are"
+
     clips: dict[int, str]
     names: dict[int, Name] = Field(default_factory=dict)
     decoder: str | None = None
 
 
+class FoundClips(ClipsRecord):
+    """Stands in for a clips.json that is lost."""
+
+
 class Failure(Record):
+    remedy = "delete it and run the command that made the run again"
+
     stage: Literal["input", "capture", "decode"]
     error: str
 
@@ -236,7 +250,7 @@ class Reading(Record):
 
     state: State
     answer: list[str] | None = None
-    violations: dict[str, int] = Field(default_factory=dict)
+    violations: dict[str, NonNegativeInt] = Field(default_factory=dict)
     comp: float = 0
     evidence: list[str]
     places: list[tuple[float, float]] = Field(default_factory=list)
@@ -267,7 +281,7 @@ class Rating(Record):
 
     key: str
     rater: str
-    time: datetime
+    time: AwareDatetime
     reading: Reading | None = None
     comparison: Comparison | None = None
     judgement: Judgement | None = None

@@ -2,26 +2,45 @@
 
 import os
 from pathlib import Path
-from typing import Self
+from textwrap import shorten
+from typing import ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
+
+from trajprobe.probes.checksum import Mismatch, sealed, unsealed
 
 _READING = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 _CHUNK = 1 << 16
 
 
 class Record(BaseModel):
+    """`remedy` says how to recover if one that is stored in `{folder}` is damaged."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+    remedy: ClassVar[str] = "delete it"
 
     @classmethod
     def read(cls, path: Path | str) -> Self:
         try:
-            return cls.model_validate_json(_content(path))
+            return cls.parse(_content(path), path)
+        except IsADirectoryError:
+            raise cls.damaged(path, "it is a folder") from None
+
+    @classmethod
+    def parse(cls, text: bytes, path: Path | str) -> Self:
+        try:
+            return cls.__pydantic_validator__.validate_json(unsealed(text))
+        except Mismatch as error:
+            raise cls.damaged(path, str(error)) from None
         except ValidationError as error:
-            raise ValueError(f"{path} is damaged: {explain(error)}") from error
+            raise cls.damaged(path, shorten(explain(error), 200)) from error
+
+    @classmethod
+    def damaged(cls, path: Path | str, why: str) -> ValueError:
+        return ValueError(f"{path} is damaged: {why}; {cls.remedy.format(folder=Path(path).parent)}")
 
     def to_bytes(self) -> bytes:
-        return self.model_dump_json(indent=1).encode() + b"\n"
+        return sealed(self.model_dump_json(indent=1).encode() + b"\n")
 
 
 def _content(path: Path | str) -> bytes:

@@ -3,22 +3,26 @@
 import functools
 import hashlib
 import json
-import os
-import threading
-import uuid
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from json.encoder import encode_basestring_ascii
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
-from pydantic import ValidationError
+from pydantic import ConfigDict
 
+from trajprobe.probes.checksum import Mismatch, unsealed
 from trajprobe.probes.files import discard, file_digest, write_whole
+from trajprobe.probes.log import L, Log
 from trajprobe.probes.records import (
+    FINAL,
     FORMAT,
+    SPARE,
     ClipsRecord,
+    Failure,
+    FoundClips,
     InstanceRecord,
     OutsideSettings,
     Rating,
@@ -32,20 +36,9 @@ from trajprobe.probes.schema import Record
 if TYPE_CHECKING:
     from filelock import BaseFileLock
 
-_LOG_BUFFER = 1 << 20
+_CLIP_STEM = re.compile(r"step_([0-9]+)|final")
 _spell = json.JSONEncoder(sort_keys=True).encode
 
-
-class Logged(Protocol):
-    """What is made of a line of the readings log."""
-
-    @property
-    def key(self) -> str: ...
-    @property
-    def time(self) -> datetime: ...
-
-
-L = TypeVar("L", bound=Logged)
 R = TypeVar("R", bound=Record)
 
 
@@ -103,6 +96,24 @@ def _clips_place(sample: Sample) -> str:
     return f"clips/{sample.path}"
 
 
+def _failure_place(sample: Sample) -> str:
+    return f"failures/{sample.path}.json"
+
+
+def _found_clips(files: list[Path]) -> FoundClips:
+    from trajprobe.probes.media import IMAGE_SUFFIXES, VIDEO_SUFFIXES  # `table` does without FFmpeg
+
+    paths = {
+        int(named[1] or FINAL): path
+        for path in sorted(files)
+        if (named := _CLIP_STEM.fullmatch(path.stem)) and path.suffix in IMAGE_SUFFIXES + VIDEO_SUFFIXES
+    }
+    return FoundClips(
+        clips={step: file_digest(path) for step, path in paths.items()},
+        names={step: path.name for step, path in paths.items()},
+    )
+
+
 @dataclass(frozen=True)
 class StoredClip:
     path: Path
@@ -111,10 +122,20 @@ class StoredClip:
     def checked(self) -> Path:
         """The path, once the file is known to be the one that was stored."""
         if not self.path.is_file() or file_digest(self.path) != self.digest:
-            raise ValueError(
-                f"{self.path.name} is missing or damaged; delete {self.path.parent} and run the command that made it"
-            )
+            raise ValueError(lost_clips(self.path.name, self.path.parent))
         return self.path
+
+
+def lost_clips(what: str, folder: Path) -> str:
+    return f"{what} is missing or damaged; delete {folder} and run the command that made it"
+
+
+class _Stated(Record):
+    """What run.json holds in every format."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    format: int
 
 
 class RunFolder:
@@ -123,15 +144,15 @@ class RunFolder:
     def __init__(self, root: Path) -> None:
         self.root = root
         self._prefix = str(root / "_").removesuffix("_")
-        self._log = root / "readings" / f"{uuid.uuid4().hex}.jsonl"
-        self._logging = threading.Lock()
+        self._log, self._current = Log(root / "readings"), False
 
     def exists(self) -> bool:
-        return (self.root / "run.json").is_file()
+        return (self.root / "run.json").is_file() or (self.root / SPARE).is_file()
 
     def has_samples(self) -> bool:
         """Until it has, a run is bound to no settings: the command can be repeated with better ones."""
-        return any(any(self.root.glob(found)) for found in ("samples/*/*/seed*", "clips/*/*/seed*", "readings/*"))
+        made = (path for part in ("samples", "clips") for path in self.root.glob(f"{part}/*/*/seed*"))
+        return any(path.is_dir() for path in made) or bool(self._log.files())
 
     def start(self, settings: Settings | OutsideSettings) -> None:
         """Unless the run has samples, begin it afresh, without what an earlier attempt prepared."""
@@ -145,16 +166,29 @@ class RunFolder:
         path = self.root / "run.json"
         if not self.exists():
             raise ValueError(f"{self.root} is not a run folder: it has no run.json")
+        if not path.is_file():
+            raise RunRecord.damaged(path, "it is missing")
+        text = path.read_bytes()
+        self._check_format(text, path)
+        return RunRecord.parse(text, path)
+
+    def _check_format(self, text: bytes, path: Path) -> None:
+        """A newer format may have another kind of checksum, so its number counts even where this one fails."""
         try:
-            version = int(json.loads(path.read_bytes())["format"])
-        except (ValueError, KeyError, TypeError) as error:
-            raise ValueError(f"{path} is damaged: it states no format version") from error
+            text, doubt = unsealed(text), ""
+        except Mismatch:
+            doubt = f". If no newer release wrote it, {RunRecord.damaged(path, 'its checksum does not match')}"
+        try:
+            version = _Stated.model_validate_json(text).format
+        except ValueError as error:
+            raise RunRecord.damaged(path, "it states no format version") from error
         if version > FORMAT:
-            raise ValueError(f"{self.root} has format {version}, and this release reads up to {FORMAT}; upgrade")
-        return RunRecord.read(path)
+            raise ValueError(f"{self.root} has format {version}, and this release reads up to {FORMAT}; upgrade{doubt}")
 
     def save(self, record: RunRecord) -> None:
-        write_whole(self.root / "run.json", record.model_copy(update={"format": FORMAT}).to_bytes())
+        text = record.model_copy(update={"format": FORMAT}).to_bytes()
+        for name in ("run.json", SPARE):
+            write_whole(self.root / name, text)
 
     def update(self, **changes: object) -> None:
         self.change(lambda _: changes)
@@ -186,7 +220,14 @@ class RunFolder:
         return self.root / _instance_place(sample)
 
     def instance_record(self, sample: Sample) -> InstanceRecord | None:
-        return self._read(InstanceRecord, _instance_place(sample), "instance.json")
+        """None if the instance is not kept yet."""
+        if record := self._read(InstanceRecord, place := f"{_instance_place(sample)}/instance.json"):
+            return record
+        if not (folder := self.instance(sample)).exists():
+            return None
+        if (record := self._read(InstanceRecord, place)) or not folder.exists():  # it came or went just now
+            return record
+        raise InstanceRecord.damaged(self.root / place, "it is missing")
 
     def first_frame(self, sample: Sample) -> Path:
         return self.instance(sample) / "first_frame.png"
@@ -201,13 +242,21 @@ class RunFolder:
         return self.sample(sample) / "snapshots.safetensors"
 
     def sample_record(self, sample: Sample) -> SampleRecord | None:
-        return self._read(SampleRecord, _sample_place(sample), "sample.json")
+        """None if the sample is not captured, or its record is gone."""
+        return self._read(SampleRecord, f"{_sample_place(sample)}/sample.json")
 
     def clips(self, sample: Sample) -> Path:
         return self.root / _clips_place(sample)
 
     def clips_record(self, sample: Sample) -> ClipsRecord | None:
-        return self._read(ClipsRecord, _clips_place(sample), "clips.json")
+        """None until the sample is decoded. The clips outlive their record, since making them again takes a GPU."""
+        if record := self._read(ClipsRecord, place := f"{_clips_place(sample)}/clips.json"):
+            return record
+        try:
+            files = list(self.clips(sample).iterdir())
+            return self._read(ClipsRecord, place) or _found_clips(files)  # the folder may have come just now
+        except FileNotFoundError:
+            return None
 
     def clip(self, sample: Sample, step: int) -> Path:
         return self.root / clip_place(sample, step)
@@ -222,7 +271,10 @@ class RunFolder:
         }
 
     def failure(self, sample: Sample) -> Path:
-        return self.root / "failures" / f"{sample.path}.json"
+        return self.root / _failure_place(sample)
+
+    def failure_record(self, sample: Sample) -> Failure | None:
+        return self._read(Failure, _failure_place(sample))
 
     def overlay(self, key: str) -> Path:
         return self.root / overlay_place(key)
@@ -235,45 +287,20 @@ class RunFolder:
         return self.newest(Rating.model_validate_json)
 
     def newest(self, parse: Callable[[bytes], L]) -> dict[str, L]:
-        """The newest line for each key. A last line without its end was cut off by a crash, and is passed over."""
-        found: dict[str, L] = {}
-        for path in sorted(self.root.glob("readings/[!.]*.jsonl")):
-            with path.open("rb", _LOG_BUFFER) as file:
-                for number, line in enumerate(file, 1):
-                    if not line.endswith(b"\n"):
-                        break
-                    try:
-                        one = parse(line)
-                    except ValidationError:
-                        raise ValueError(
-                            f"line {number} of {path} is damaged; delete that line and rate again"
-                        ) from None
-                    if one.key not in found or found[one.key].time <= one.time:
-                        found[one.key] = one
-        return found
+        return self._log.newest(parse)
 
     def log(self, key: str, rater: str, *, time: datetime | None = None, sync: bool = False, **result: Any) -> Rating:
         """`result` is one of Rating's: reading, comparison, judgement or error. `sync` waits for the disk."""
         rating = Rating(key=key, rater=rater, time=time or datetime.now(UTC), **result)
-        self._log.parent.mkdir(exist_ok=True)
-        with self._logging:
-            try:
-                with self._log.open("ab") as file:
-                    file.write(rating.model_dump_json(exclude_none=True).encode() + b"\n")
-                    if sync:
-                        file.flush()
-                        os.fsync(file.fileno())
-            except OSError:  # a line that was cut off is passed over only while it is its file's last
-                self._log = self._log.with_stem(uuid.uuid4().hex)
-                raise
+        if not self._current and self.exists() and self.record().format < FORMAT:
+            self.update()  # or an older release would take this line for a damaged one, and have it deleted
+        self._current = True
+        self._log.append(rating, sync=sync)
         return rating
 
-    def _read(self, kind: type[R], place: str, name: str) -> R | None:
-        """None if the folder is not made yet. A folder without its record is an error."""
-        path = f"{self._prefix}{place}/{name}"
+    def _read(self, kind: type[R], place: str) -> R | None:
+        """None if it is not there. To look first would be a race with the workers."""
         try:
-            return kind.read(path)
+            return kind.read(self._prefix + place)
         except (FileNotFoundError, NotADirectoryError):
-            if not (self.root / place).exists():
-                return None
-        return kind.read(path)  # a study may have put the folder there just now
+            return None

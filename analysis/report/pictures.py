@@ -43,13 +43,21 @@ def carried(pool: Pool) -> dict[tuple[Member, str], str]:
     found: dict[tuple[Member, str], str] = {}
     room = CARRIED_BYTES
     for member, places in _changed(pool):
-        paths = {
-            place: path for place in places if (member, place) not in found and (path := member.path / place).is_file()
-        }
-        if (room := room - sum(path.stat().st_size for path in paths.values())) < 0:
+        new = [place for place in places if (member, place) not in found]
+        files = {place: content for place in new if (content := _content(member.path / place, room + 1))}
+        if (room := room - sum(map(len, files.values()))) < 0:
             break
-        found |= {(member, place): _uri(path.read_bytes(), path) for place, path in paths.items()}
+        found |= {(member, place): _uri(content, Path(place)) for place, content in files.items()}
     return found
+
+
+def _content(path: Path, most: int) -> bytes:
+    """Empty if the file is lost, which must not cost the whole report."""
+    try:
+        with path.open("rb") as file:
+            return file.read(most)
+    except OSError:
+        return b""
 
 
 def _changed(pool: Pool) -> Iterator[tuple[Member, list[str]]]:

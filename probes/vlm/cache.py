@@ -22,6 +22,8 @@ _UNFINISHED = {
 class Call(Record):
     """In `parts`, a picture is its caption and its file below calls/."""
 
+    remedy = "delete it to ask again"
+
     model: str
     vote: int
     system: str
@@ -66,9 +68,9 @@ class CallCache:
 
     def _replies(self, key: str) -> list[RawReply]:
         try:
-            return Call.read(self._path(key)).replies if self._path(key).exists() else []
-        except ValueError as error:
-            raise ValueError(f"{error}; delete it to ask again") from error
+            return Call.read(self._path(key)).replies
+        except FileNotFoundError:
+            return []
 
     def _path(self, key: str) -> Path:
         return self._folder / key[:2] / f"{key}.json"
