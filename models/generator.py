@@ -4,10 +4,12 @@ import gc
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from diffusers import attention_backend
+from diffusers.hooks import HookRegistry
 from PIL import Image
 
 from trajprobe.models.adapter import Adapter
@@ -16,6 +18,8 @@ from trajprobe.models.decoding import Decoder
 from trajprobe.models.fast.choice import ATTENTION, OFF, Speed
 from trajprobe.models.fast.support import Compiler, Say
 from trajprobe.models.resources import Placement
+
+_GROUP_HOOKS = ("group_offloading", "layer_execution_tracker", "lazy_prefetch_group_offloading")  # Diffusers' names
 
 
 @dataclass(frozen=True)
@@ -38,15 +42,20 @@ class Generator:
         prompts: Iterable[str],
         say: Say,
     ) -> None:
-        self.adapter, self.sampling, self.placement, self._speed = adapter, sampling, placement, speed
-        self.batch = 1 if speed.stock else model.batch
-        self._compiler = Compiler(bool(speed.compile), say)
+        self.adapter, self.model, self.sampling, self.placement, self._say = adapter, model, sampling, placement, say
         adapter.pipe.set_progress_bar_config(disable=True)
         self.texts = self._encode({*prompts, sampling.negative_prompt}, model.text_tokens)
-        if not speed.stock:  # before offloading, whose hooks must be the outer ones
-            adapter.accelerate(self._compiler)
-        self._place()
-        self.decoder = Decoder(adapter, stock=speed.stock, compiler=self._compiler, say=say)
+        self._prepare(speed)
+
+    def accelerate(self, speed: Speed) -> None:
+        """Turn a stock generator into the one that `speed` would have made, without loading its weights again."""
+        if not self._speed.stock:
+            raise ValueError("the fast paths are already in place")
+        for part in self.adapter.pipe.components.values():
+            if self.placement.offload == "group" and isinstance(part, torch.nn.Module):
+                for name in _GROUP_HOOKS:
+                    HookRegistry.check_if_exists_or_initialize(part).remove_hook(name)
+        self._prepare(speed)
 
     @property
     def fast_paths(self) -> dict[str, str]:
@@ -65,6 +74,17 @@ class Generator:
 
         A short batch is filled up at its end. Its size changes the rounding, and no sample may depend on the others.
         """
+        return self._call(shots, "latent")[: len(shots)]
+
+    def render(self, shot: Shot) -> np.ndarray:
+        """The video as the pipeline itself decodes it: (frames, height, width, 3), from 0 to 1."""
+        return self._call([shot], "np")[0]
+
+    def interrupt(self) -> None:
+        """Skip the remaining steps of the call in progress."""
+        self.adapter.pipe._interrupt = True  # the way that Diffusers documents
+
+    def _call(self, shots: Sequence[Shot], output_type: str) -> Any:
         full, device = [*shots, *[shots[-1]] * (self.batch - len(shots))], self.placement.device
         images = [Image.fromarray(shot.first_frame) for shot in full]
         noise = [torch.Generator("cpu").manual_seed(shot.noise_seed) for shot in full]  # the same on every device
@@ -75,14 +95,18 @@ class Generator:
             return self.adapter.pipe(
                 num_frames=self.sampling.frames,
                 num_inference_steps=self.sampling.steps,
-                output_type="latent",
+                output_type=output_type,
                 **{key: tensor.to(device) for key, tensor in texts.items()},
                 **self.adapter.call_options(images, noise, self.sampling),
-            ).frames[: len(shots)]
+            ).frames
 
-    def interrupt(self) -> None:
-        """Skip the remaining steps of the call in progress."""
-        self.adapter.pipe._interrupt = True  # the way that Diffusers documents
+    def _prepare(self, speed: Speed) -> None:
+        self._speed, self._compiler = speed, Compiler(bool(speed.compile), self._say)
+        self.batch = 1 if speed.stock else self.model.batch
+        if not speed.stock:  # before offloading, whose hooks must be the outer ones
+            self.adapter.accelerate(self._compiler)
+        self._place()
+        self.decoder = Decoder(self.adapter, stock=speed.stock, compiler=self._compiler, say=self._say)
 
     @torch.no_grad()
     def _encode(self, texts: set[str], tokens: int) -> dict[str, dict[str, torch.Tensor]]:

@@ -1,16 +1,13 @@
 """Whether a model fits this machine, and where its parts should live."""
 
 from dataclasses import dataclass
-from typing import Literal
 
-import psutil
 import torch
 
 from trajprobe.models.catalog import Model
-from trajprobe.models.needs import GB, ram_needed
+from trajprobe.models.needs import GB, WEIGHT_BYTES, Offload, choose_offload, ram_shortage, working_memory
 from trajprobe.models.needs import require_disk as require_disk
-
-Offload = Literal["none", "model", "group"]
+from trajprobe.models.ram import main_memory
 
 
 @dataclass(frozen=True)
@@ -35,35 +32,17 @@ def choose_device(model: Model, small: bool, asked: str | None) -> torch.device:
     return torch.device(asked)
 
 
-def working_memory(model: Model, weight_bytes: int, area: int, frames: int) -> int:
-    """An estimate in bytes, for frames of `area` pixels. In a short clip the decoder needs the most."""
-    return area * max(model.working_bytes * frames, model.decoder_values * weight_bytes)
-
-
-def choose_offload(model: Model, weight_bytes: int, working: int, free: float) -> Offload:
-    """The least offloading under which weights and working memory fit in `free` bytes."""
-    expert = model.expert_billions * GB * weight_bytes
-    rest = model.vae_billions * GB * 4 + working + 2 * GB
-    if model.experts * expert + rest <= free:
-        return "none"
-    return "model" if expert + rest <= free else "group"
-
-
 def place(
     model: Model, small: bool, device: torch.device, dtype: str, area: int, frames: int, asked: Offload | None
 ) -> Placement:
     """Plan for clips of this many frames of `area` pixels, or refuse if the weights cannot be held."""
-    weight_bytes = getattr(torch, dtype).itemsize
-    memory = psutil.virtual_memory()
-    weights = ram_needed(model, dtype)
-    if not small and weights > memory.available + psutil.swap_memory().free:
-        raise ValueError(
-            f"{model.name} needs about {weights / GB:.0f} GB of RAM to load; {memory.available / GB:.0f} GB are free"
-        )
+    weight_bytes, ram = WEIGHT_BYTES[dtype], main_memory()
+    if not small and (shortage := ram_shortage(model, dtype, ram)):
+        raise ValueError(f"{model.name} {shortage}")
     if device.type == "cpu":
         if asked == "model":
             raise ValueError("--offload model needs a GPU")
-        return Placement("cpu", asked or "none", "cpu", f"CPU, {memory.available / GB:.0f} GB of RAM free")
+        return Placement("cpu", asked or "none", "cpu", f"CPU, {ram.free / GB:.0f} GB of RAM free")
     if device.index is not None:  # offloading waits for its copies on the current device, whichever they go to
         torch.cuda.set_device(device)
     working = working_memory(model, weight_bytes, area, frames)

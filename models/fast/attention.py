@@ -18,8 +18,14 @@ _MOST_ERROR = {torch.bfloat16: 0.01, torch.float32: 0.001}  # relative; bfloat16
 _CLEAR_GAIN = 0.95  # a near tie goes to the earlier back end, so that the choice is the same from run to run
 
 
+class Unusable(ValueError):
+    def __init__(self, name: str, reason: str) -> None:
+        super().__init__(f"--attention {name} {reason}")
+        self.reason = reason
+
+
 def trial(name: str, device: torch.device, dtype: torch.dtype) -> float:
-    """A back end's seconds for one call. Raises ValueError if it does not run here or its answer is wrong."""
+    """A back end's seconds for one call. Raises Unusable if it does not run here or its answer is wrong."""
     noise = torch.Generator(device).manual_seed(0)
     inputs = torch.randn(3, 1, _TOKENS[device.type], _HEADS, _WIDTH, generator=noise, device=device, dtype=dtype)
     times = []
@@ -30,11 +36,11 @@ def trial(name: str, device: torch.device, dtype: torch.dtype) -> float:
                 answer = dispatch_attention_fn(*inputs)[0, -_CHECKED:].cpu()  # the copy waits for the device
                 times.append(time.perf_counter() - began)
     except Exception as error:  # each library has exceptions of its own
-        raise ValueError(f"--attention {name} does not run on {device}: {first_line(error)}") from error
+        raise Unusable(name, f"does not run on {device}: {first_line(error)}") from error
     query, key, value = inputs[:, 0].double().transpose(1, 2)
     expected = (((query[:, -_CHECKED:] @ key.mT) * _WIDTH**-0.5).softmax(-1) @ value).transpose(0, 1).cpu()
     if not (off := (answer - expected).norm() / expected.norm()) <= _MOST_ERROR[dtype]:
-        raise ValueError(f"--attention {name} gives wrong answers on {device}: they are off by {off:.1%}")
+        raise Unusable(name, f"gives wrong answers on {device}: they are off by {off:.1%}")
     return min(times)
 
 
@@ -42,7 +48,7 @@ def fastest(device: torch.device, dtype: torch.dtype, earlier: str | None) -> st
     """Of those that pass their trial. A run keeps its `earlier` one while that does."""
     times = {}
     for name in ATTENTION:
-        with suppress(ValueError):
+        with suppress(Unusable):
             times[name] = trial(name, device, dtype)
     if earlier in times:
         return earlier
