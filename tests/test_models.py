@@ -2,12 +2,15 @@
 
 import json
 import shutil
+import subprocess
+import sys
 from dataclasses import replace
 from types import SimpleNamespace
 
 import diffusers
 import huggingface_hub
 import numpy as np
+import psutil
 import pytest
 import torch
 import twins
@@ -17,9 +20,10 @@ from meters import counted_peak
 from PIL import Image
 
 import trajprobe
-from trajprobe.models import resources, weights
+from trajprobe.models import needs, ram, resources, weights
 from trajprobe.models.catalog import MODELS, WAN_NEGATIVE_PROMPT
 from trajprobe.models.fast import decoder
+from trajprobe.models.fast.choice import Speed
 from trajprobe.models.fit import Fit, crop
 from trajprobe.models.generator import Shot
 
@@ -90,15 +94,15 @@ def test_offloading_changes_no_pixel(generator, large_model, device, offload):
 
 @pytest.mark.parametrize(("free", "expected"), [(84, "none"), (48, "model"), (24, "group")])
 def test_offload_follows_free_memory(free, expected):
-    working = resources.working_memory(MODELS["wan2.2"], 2, 832 * 480, 81)
-    assert resources.choose_offload(MODELS["wan2.2"], 2, working, free * 1e9) == expected
+    working = needs.working_memory(MODELS["wan2.2"], 2, 832 * 480, 81)
+    assert needs.choose_offload(MODELS["wan2.2"], 2, working, free * 1e9) == expected
 
 
 def test_the_plan_for_a_short_clip_has_room_for_the_decoder():
     with torch.device("meta"):
         vae, latents = diffusers.AutoencoderKLWan(), torch.empty(1, 16, 5, 60, 104, dtype=torch.bfloat16)
         needed = counted_peak(lambda: sum(1 for _ in decoder.stream(vae, latents)))
-    assert resources.working_memory(MODELS["wan2.2"], 2, 832 * 480, 17) == pytest.approx(needed, rel=0.1)
+    assert needs.working_memory(MODELS["wan2.2"], 2, 832 * 480, 17) == pytest.approx(needed, rel=0.1)
 
 
 def test_a_numbered_gpu_becomes_the_current_one(monkeypatch):
@@ -116,9 +120,84 @@ def test_too_little_memory_or_disk_is_refused(tmp_path):
             replace(MODELS["wan2.2"], expert_billions=1e5), False, torch.device("cpu"), "bfloat16", 1, 1, None
         )
     most = 0.6 * shutil.disk_usage(tmp_path).free
-    resources.require_disk({tmp_path / "not" / "yet": most})
+    needs.require_disk({tmp_path / "not" / "yet": most})
     with pytest.raises(ValueError, match="GB of disk"):
-        resources.require_disk({tmp_path / "run": most, tmp_path / "cache": most})
+        needs.require_disk({tmp_path / "run": most, tmp_path / "cache": most})
+
+
+@pytest.fixture
+def cgroups(monkeypatch, tmp_path):
+    """A machine with 500 GB free and 100 GB of swap. Takes the lines of /proc, and each cgroup's files in GB."""
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=512e9, available=500e9))
+    monkeypatch.setattr(psutil, "swap_memory", lambda: SimpleNamespace(free=100e9))
+    monkeypatch.setattr(ram, "PROC", tmp_path)
+
+    def make(member, root, system, groups):
+        (tmp_path / "cgroup").write_text(member)
+        (tmp_path / "mountinfo").write_text(rf"40 36 0:36 {root} {tmp_path}/my\040mount rw shared:1 - {system}")
+        for group, files in groups.items():
+            (folder := tmp_path / "my mount" / group).mkdir(parents=True, exist_ok=True)
+            for name, text in files.items():
+                (folder / f"memory.{name}").write_text(text.replace("G", "0" * 9) + "\n")
+
+    return make
+
+
+def test_a_slurm_jobs_limit_holds_for_its_steps_and_cached_files_count_as_free(cgroups):
+    job = {"max": "64G", "current": "60G", "stat": "file 55G\nactive_file 20G\ninactive_file 30G\nshmem 5G"}
+    step = {"max": "max", "current": "1G", "swap.max": "3G", "swap.current": "1G"}
+    cgroups("0::/slurm/job/step", "/", "cgroup2 cgroup2 rw", {"slurm/job": job, "slurm/job/step": step})
+    assert ram.main_memory() == ram.Ram(512e9, 64e9, 54e9, 56e9)
+    with pytest.raises(ValueError, match=r"69 GB of RAM to load; 54 GB are free under .* limit of 64 GB"):
+        resources.place(MODELS["wan2.2"], False, torch.device("cpu"), "bfloat16", 1, 1, None)
+    assert (
+        "54 GB" in resources.place(MODELS["wan2.2-5b"], False, torch.device("cpu"), "bfloat16", 1, 1, None).description
+    )
+
+
+@pytest.mark.parametrize(
+    ("limit", "expected"),
+    [("32G", (32e9, 27e9, 29e9)), ("9223372036854771712", (None, 500e9, 600e9))],
+)
+def test_a_containers_limit_in_cgroups_version_1(cgroups, limit, expected):
+    both = "34G" if limit == "32G" else limit
+    stat = (
+        f"hierarchical_memory_limit {limit}\nhierarchical_memsw_limit {both}\ninactive_file 1G\ntotal_inactive_file 15G"
+    )
+    files = {"usage_in_bytes": "20G", "memsw.usage_in_bytes": "20G", "stat": stat}
+    cgroups("5:cpu:/other\n4:memory:/docker/id\n0::/", "/docker/id", "cgroup cgroup rw,memory", {"": files})
+    assert ram.main_memory() == ram.Ram(512e9, *expected)
+
+
+def test_without_cgroups_the_whole_machine_counts(cgroups):
+    assert ram.main_memory() == ram.Ram(512e9, None, 500e9, 600e9)
+
+
+def test_a_launcher_can_ask_for_needs_without_torch():
+    script = "import sys, trajprobe.models.needs, trajprobe.models.loading; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+    assert needs.ram_needed(MODELS["wan2.2"], "bfloat16") == pytest.approx(69e9, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("device", "offload"),
+    [("cpu", "group"), *(pytest.param("cuda", way, marks=pytest.mark.gpu) for way in ("model", "group"))],
+)
+def test_accelerating_later_gives_the_generator_that_a_study_gets(generator, large_model, device, offload):
+    study, later = (generator(large_model, "bfloat16", device, offload, 2, stock=stock) for stock in (False, True))
+    shots = [Shot(FRAME, "a maze", 0)]
+    later.generate(shots)
+    later.accelerate(Speed())
+    assert torch.equal(later.generate(shots), study.generate(shots))
+    assert (later.fast_paths, later.decoder.name) == (study.fast_paths, study.decoder.name)
+    hooks = [
+        [
+            getattr(vars(part).get("_diffusers_hook"), "_hook_order", [])
+            for part in one.adapter.pipe.transformer.modules()
+        ]
+        for one in (later, study)
+    ]
+    assert hooks[0] == hooks[1]
 
 
 def test_weights_are_known_by_content_not_by_place(tiny_weights, tmp_path):
