@@ -1,5 +1,6 @@
 """What every model family provides."""
 
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -19,6 +20,7 @@ class Adapter(ABC):
     """Wraps a Diffusers pipeline: the user's own for tracing and decoding, or one that `load` made for a study."""
 
     pipelines: ClassVar[tuple[type, ...]]
+    vae_class: ClassVar[Any]
     text_encoders: ClassVar[tuple[str, ...]]
     fast_transformer: ClassVar[str]  # what `accelerate` does, for the record
 
@@ -36,6 +38,35 @@ class Adapter(ABC):
     def expert(self, timestep: torch.Tensor) -> str | None:
         """Which of several transformers runs at this timestep."""
         return None
+
+    @classmethod
+    def vae_dtype(cls, device: str) -> torch.dtype:
+        """The makers' precision for the VAE."""
+        return torch.float32
+
+    @classmethod
+    def load_vae(cls, folder: Path, device: str) -> Any:
+        """Load a pipeline's VAE into main memory, set up as its makers do."""
+        path, expected = folder / "vae", cls.vae_class.__name__
+        if (found := cls.vae_class.load_config(path).get("_class_name")) != expected:
+            raise ValueError(f"{path} holds {found}, not {expected}")
+        vae, report = cls.vae_class.from_pretrained(
+            path, dtype=cls.vae_dtype(device), use_safetensors=True, output_loading_info=True
+        )
+        if missing := report["missing_keys"]:  # Diffusers only warns
+            raise ValueError(f"{path} lacks {len(missing)} of its tensors, such as {min(missing)}")
+        return vae
+
+    @classmethod
+    def around(cls, vae: Any) -> "Adapter":
+        """With a pipeline that has no other part, and so can only decode."""
+        parameters = inspect.signature(cls.pipelines[0]).parameters
+        absent = {name: None for name, parameter in parameters.items() if parameter.default is parameter.empty}
+        return cls(cls.pipelines[0](**absent | {"vae": vae}))
+
+    @abstractmethod
+    def tile(self, vae: Any, side: int) -> None:
+        """Make the VAE work in square tiles of this many pixels, which overlap by a quarter."""
 
     @classmethod
     @abstractmethod

@@ -1,18 +1,37 @@
 """Latents to uint8 frames: by the streaming decoder where that is safe, and otherwise by the pipeline's own VAE."""
 
+import copy
 import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 
+from trajprobe.models import room
 from trajprobe.models.adapter import Adapter
 from trajprobe.models.fast import decoder, layers
 from trajprobe.models.fast.choice import OFF
 from trajprobe.models.fast.support import Compiler, Say, unknown_diffusers
+from trajprobe.models.room import is_out_of_memory
+
+__all__ = ["Decoder", "is_out_of_memory"]
+
+TILES = (256, 128)  # pixels a side
+
+
+@dataclass(frozen=True)
+class _Way:
+    """What has been given up to save memory. Only tiles change the pixels by more than rounding."""
+
+    single_videos: bool = False
+    single_frames: bool = False
+    transformers_away: bool = False
+    tile: int | None = None
 
 
 class Decoder:
-    """Without a `dtype` it is in half precision if the pipeline is, and if the hardware has it."""
+    """Without a `dtype` it is in half precision if the hardware has it, and the pipeline is or `half` says so."""
 
     def __init__(
         self,
@@ -20,6 +39,7 @@ class Decoder:
         *,
         stock: bool = False,
         dtype: torch.dtype | None = None,
+        half: bool = False,
         compiler: Compiler | None = None,
         say: Say = warnings.warn,
     ) -> None:
@@ -30,53 +50,104 @@ class Decoder:
         pipe = adapter.pipe
         self._adapter, self._vae, self._say, self._stock = adapter, pipe.vae, say, stock
         self._device = pipe._execution_device
-        self._settled = False  # after one video the way stays the same, or a pair's label could come from the change
+        self.at_once = 1  # snapshots in a batch of `videos`
+        self._way = _Way()
+        self._shape: torch.Size | None = None  # of the latest latents, which decides what would save memory
         if not stock and (why := unknown_diffusers() or decoder.obstacle(pipe.vae)):
-            self._fall_back(why)
-        parts = (getattr(pipe, name, None) for name in ("transformer", "transformer_2", "vae"))
-        half = any(part.dtype.itemsize < 4 for part in parts if part is not None)
+            self._stock = True
+            say(f"Decoding with the stock VAE, as {why}.")
+        self._transformers = [
+            part for name in ("transformer", "transformer_2") if (part := getattr(pipe, name, None)) is not None
+        ]
+        half = half or any(part.dtype.itemsize < 4 for part in (*self._transformers, pipe.vae))
         self._dtype = dtype or (decoder.half_precision(self._device, pipe.vae.dtype) if half else torch.float32)
         self._activate = compiler(layers.activate) if compiler else layers.activate
 
     @property
     def name(self) -> str:
+        """Under one name, pixels differ by rounding at most."""
+        if self._way.tile:
+            return f"stock, tiles of {self._way.tile}"
         return OFF if self._stock else f"streaming, {str(self._dtype).removeprefix('torch.')}"
 
     def one(self, latents: torch.Tensor) -> np.ndarray:
-        """One video's latents, (channels, frames, height, width) or a batch of one."""
+        """One video's latents, (channels, frames, height, width) or a batch of one. It uses less memory if it must."""
         batch = latents[None] if latents.ndim == 4 else latents
         if batch.ndim != 5 or len(batch) != 1:
             raise ValueError(f"expected one video's latents, not the shape {tuple(latents.shape)}; decode latents[i]")
-        return self.batch(batch)[0]
+        while True:
+            try:
+                return next(self.videos(batch))
+            except Exception as error:
+                if not (is_out_of_memory(error) and self._leaner()):
+                    raise
+            self.use_less()
+
+    def videos(self, latents: torch.Tensor) -> Iterator[np.ndarray]:
+        """One sample's snapshots, all decoded alike, or a pair's label could come from the change.
+
+        Out of memory is raised. Call `use_less` once the error is let go of, and begin the sample again.
+        """
+        self._shape, way = latents.shape, self._way
+        batches = latents.split(1 if way.single_videos else self.at_once)
+        videos = (video for batch in batches for video in self.batch(batch))
+        if way.transformers_away:  # all before the first is given, so that they are back whatever the caller does
+            with room.moved_off(self._transformers, self._device):
+                videos = (video for video in list(videos))
+        for video in videos:
+            if self._way is not way:
+                raise RuntimeError("the way of decoding changed within a sample")
+            yield video
+
+    def use_less(self) -> bool:
+        """Take the next leaner way from now on. False if there is none."""
+        room.free_caches()
+        if not (leaner := self._leaner()):
+            return False
+        self._way, how = leaner
+        self._say(f"Decoding ran out of memory; going on {how}.")
+        return True
+
+    def _leaner(self) -> tuple[_Way, str] | None:
+        way, vae = self._way, self._vae
+        count, _, _, *sides = self._shape or (self.at_once, 0, 0, TILES[0], TILES[0])
+        if not way.single_videos and min(count, self.at_once) > 1:
+            return replace(way, single_videos=True), "one snapshot at a time"
+        if not (way.single_frames or way.tile or self._stock):
+            return replace(way, single_frames=True), "one frame at a time"
+        if not way.transformers_away and room.movable(self._transformers, self._device):
+            return replace(way, transformers_away=True), "with the transformer off the GPU while decoding"
+        if decoder.has_own_decoder(vae):
+            return None
+        span = way.tile or max(sides) * self._adapter.pipe.vae_scale_factor_spatial
+        if self._stock and vae.use_tiling:
+            span = min(span, max(vae.tile_sample_min_height, vae.tile_sample_min_width))
+        if tile := next((side for side in TILES if side < span), None):
+            return replace(way, tile=tile), f"with the stock VAE in tiles of {tile} pixels, which changes the picture"
+        return None
 
     @torch.no_grad()
     def batch(self, latents: torch.Tensor) -> np.ndarray:
-        if not self._stock:
-            try:
-                videos, self._settled = self._streamed(latents), True
-                return videos
-            except torch.OutOfMemoryError:
-                if self._settled or not self._vae.use_tiling:
-                    raise
-            self._fall_back("whole frames do not fit in memory, and its tiles may")
-        scaled = self._adapter.denormalise(latents.to(self._device, self._vae.dtype))
-        return _pixels(self._vae.decode(scaled, return_dict=False)[0]).movedim(1, -1).contiguous().cpu().numpy()
+        if not (self._stock or self._way.tile):
+            return self._streamed(latents)
+        # The same weights. The tiles must not reach the encoder, nor the cache of a failed decode outlive it.
+        vae = copy.copy(self._vae)
+        if self._way.tile:
+            self._adapter.tile(vae, self._way.tile)
+        scaled = self._adapter.denormalise(latents.to(self._device, vae.dtype))
+        return _pixels(vae.decode(scaled, return_dict=False)[0]).movedim(1, -1).contiguous().cpu().numpy()
 
     def _streamed(self, latents: torch.Tensor) -> np.ndarray:
         pipe, (batch, _, frames, height, width) = self._adapter.pipe, latents.shape
         side, frames = pipe.vae_scale_factor_spatial, (frames - 1) * pipe.vae_scale_factor_temporal + 1
         videos, done = torch.empty(batch, frames, height * side, width * side, 3, dtype=torch.uint8), 0
         scaled = self._adapter.denormalise(latents.to(self._device, torch.float32)).to(self._dtype)
-        for piece in decoder.stream(self._vae, scaled, self._activate):
+        for piece in decoder.stream(self._vae, scaled, self._activate, single_frames=self._way.single_frames):
             videos[:, done : done + piece.shape[1]] = _pixels(piece.float())
             done += piece.shape[1]
         if done != frames:
             raise ValueError(f"the VAE made {done} frames, where its configuration says {frames}")
         return videos.numpy()
-
-    def _fall_back(self, why: str) -> None:
-        self._stock = True
-        self._say(f"Decoding with the stock VAE, as {why}.")
 
 
 def _pixels(video: torch.Tensor) -> torch.Tensor:

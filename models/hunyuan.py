@@ -21,23 +21,36 @@ _TEXT_ARGUMENTS = ("prompt_embeds", "prompt_embeds_mask", "prompt_embeds_2", "pr
 
 class Hunyuan(Adapter):
     pipelines = (HunyuanVideo15ImageToVideoPipeline, HunyuanVideo15Pipeline)
+    vae_class = AutoencoderKLHunyuanVideo15
     text_encoders = ("text_encoder", "text_encoder_2")
     fast_transformer = "no padding or mask"
 
     def denormalise(self, latents: torch.Tensor) -> torch.Tensor:
         return latents / self.pipe.vae.config.scaling_factor
 
+    def tile(self, vae: Any, side: int) -> None:
+        latent = side // vae.spatial_compression_ratio
+        vae.enable_tiling(side, side, latent, latent, 0.25)
+
+    @classmethod
+    def vae_dtype(cls, device: str) -> torch.dtype:
+        return torch.float32 if device == "cpu" else torch.float16
+
+    @classmethod
+    def load_vae(cls, folder: Path, device: str) -> Any:
+        vae = super().load_vae(folder, device)
+        vae.enable_tiling()  # as the makers do, for the encoder and for the stock decoder's 50 GB at 720p
+        return vae
+
     @classmethod
     def load(cls, folder: Path, sampling: Sampling, device: str) -> "Hunyuan":
-        vae_dtype = torch.float32 if device == "cpu" else torch.float16
         pipe = HunyuanVideo15ImageToVideoPipeline.from_pretrained(
             folder,
-            vae=AutoencoderKLHunyuanVideo15.from_pretrained(folder / "vae", dtype=vae_dtype),
+            vae=cls.load_vae(folder, device),
             scheduler=FlowMatchEulerDiscreteScheduler(shift=sampling.shift),
             dtype=getattr(torch, sampling.dtype),
             use_safetensors=True,
         )
-        pipe.vae.enable_tiling()  # as the makers do, for the encoder and for the stock decoder's 50 GB at 720p
         pipe.guider = pipe.guider.new(guidance_scale=sampling.guidance)
         # The pipeline would crop the image to a bucket. Ours is already fitted, so it keeps its size.
         pipe.video_processor.calculate_default_height_width = lambda height, width, target_size: (height, width)

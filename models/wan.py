@@ -17,6 +17,7 @@ from trajprobe.models.fast.support import Compiler
 
 class Wan(Adapter):
     pipelines = (WanImageToVideoPipeline, WanPipeline)
+    vae_class = AutoencoderKLWan
     text_encoders = ("text_encoder",)
     fast_transformer = "lean modulation"
 
@@ -50,12 +51,15 @@ class Wan(Adapter):
             return None
         return "high_noise" if timestep >= ratio * self.pipe.scheduler.config.num_train_timesteps else "low_noise"
 
+    def tile(self, vae: Any, side: int) -> None:
+        vae.enable_tiling(side, side, side * 3 // 4, side * 3 // 4)
+
     @classmethod
     def load(cls, folder: Path, sampling: Sampling, device: str) -> "Wan":
         # The class is named because the 5B is published as text-to-video.
         pipe = WanImageToVideoPipeline.from_pretrained(
             folder,
-            vae=AutoencoderKLWan.from_pretrained(folder / "vae", dtype=torch.float32),
+            vae=cls.load_vae(folder, device),
             scheduler=UniPCMultistepScheduler(
                 prediction_type="flow_prediction", use_flow_sigmas=True, flow_shift=sampling.shift
             ),

@@ -12,6 +12,8 @@ from trajprobe.models.errors import first_line
 SMALL_BYTES = 2 * 10**9  # weights below this run on a CPU, and need no memory plan
 _BLOCK, _BLOCKS = 2**16, 256
 _PIPELINE_FILES = ("*/[!.]*.safetensors", "*/config.json", "model_index.json")
+_VAE_WEIGHTS = "vae/[!.]*.safetensors"
+_HUB_VAE_FILES = ["vae/*.json", "vae/*.safetensors"]
 _HUB_FILES = ["model_index.json", "*/*.json", "*/*.safetensors", "*/*.model", "*/*.txt", "*/*.jinja"]
 
 
@@ -56,12 +58,20 @@ def fingerprint(folder: Path, files: tuple[str, ...] = _PIPELINE_FILES) -> str:
     return f"sha256:{digest.hexdigest()[:24]}"
 
 
+def vae_fingerprint(folder: Path) -> str:
+    """The identity of a pipeline's VAE, whichever other parts the folder has."""
+    if not any(folder.glob(_VAE_WEIGHTS)):
+        raise ValueError(f"{folder / 'vae'} holds no .safetensors weights")
+    return fingerprint(folder, (_VAE_WEIGHTS, "vae/config.json"))
+
+
 @dataclass(frozen=True)
 class HubWeights:
     """A repository on the Hugging Face hub, at a commit or (None) at its newest."""
 
     repo: str
     revision: str | None
+    vae_only: bool = False
 
     @property
     def cache(self) -> Path:
@@ -86,7 +96,8 @@ class HubWeights:
 
     def _snapshot(self, **options: Any) -> Any:
         advice = "run again to go on, or give a copy as --weights"
-        return hub_snapshot(self.repo, advice, revision=self.revision, allow_patterns=_HUB_FILES, **options)
+        files = _HUB_VAE_FILES if self.vae_only else _HUB_FILES
+        return hub_snapshot(self.repo, advice, revision=self.revision, allow_patterns=files, **options)
 
 
 def hub_snapshot(repo: str, advice: str, **options: Any) -> Any:

@@ -16,9 +16,13 @@ _STAGES = {AutoencoderKLWan: wan_decoder.stages, AutoencoderKLHunyuanVideo15: hu
 _MODULES = ("torch.nn.modules.", "diffusers.models.autoencoders.")
 
 
+def has_own_decoder(vae: Any) -> bool:
+    return type(vae) not in _STAGES or bool(vars(vae).keys() & {"decode", "_decode", "tiled_decode"})
+
+
 def obstacle(vae: Any) -> str | None:
     """Why reading this VAE's weights would not give what calling it gives."""
-    if type(vae) not in _STAGES or vars(vae).keys() & {"decode", "_decode", "tiled_decode"}:
+    if has_own_decoder(vae):
         return f"this {type(vae).__name__} has a decoder of its own"
     for name, module in vae.named_modules():
         if not name.startswith(("decoder", "post_quant_conv")):
@@ -39,18 +43,25 @@ def half_precision(device: torch.device, vae_dtype: torch.dtype) -> torch.dtype:
     return torch.bfloat16 if torch.cuda.get_device_capability(device) >= (8, 0) else torch.float32
 
 
-def stream(vae: Any, latents: torch.Tensor, activate: Callable[..., None] = layers.activate) -> Iterator[torch.Tensor]:
+def stream(
+    vae: Any, latents: torch.Tensor, activate: Callable[..., None] = layers.activate, *, single_frames: bool = False
+) -> Iterator[torch.Tensor]:
     """The video in pieces of (batch, frames, height, width, 3), on the latents' device and in their precision."""
     if hook := getattr(vae, "_hf_hook", None):  # under model offload, this makes room and fetches the weights
         hook.pre_forward(vae)
     shop = Workshop(latents.device, latents.dtype, type(vae) is AutoencoderKLHunyuanVideo15, activate)
-    return _through(_STAGES[type(vae)](shop, vae), latents.movedim(1, -1))
+    return _through(_STAGES[type(vae)](shop, vae), latents.movedim(1, -1), single_frames)
 
 
-def _through(stages: list[Layer], x: torch.Tensor) -> Iterator[torch.Tensor]:
+def _through(stages: list[Layer], x: torch.Tensor, single_frames: bool) -> Iterator[torch.Tensor]:
     if not stages:
         yield x
         return
-    large = x.dtype == torch.float32 and x[:, 0].nbytes > _LARGE_FRAME
-    for piece in x.split(2, 1) if large else x.tensor_split(max(round(x.shape[1] / FRAMES_AT_ONCE), 1), 1):
-        yield from _through(stages[1:], stages[0](piece))
+    if single_frames:
+        pieces = x.split(1, 1)
+    elif x.dtype == torch.float32 and x[:, 0].nbytes > _LARGE_FRAME:
+        pieces = x.split(2, 1)
+    else:
+        pieces = x.tensor_split(max(round(x.shape[1] / FRAMES_AT_ONCE), 1), 1)
+    for piece in pieces:
+        yield from _through(stages[1:], stages[0](piece), single_frames)
