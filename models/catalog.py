@@ -39,6 +39,7 @@ class Model:
     guidance: float
     negative_prompt: str
     text_tokens: int
+    latent_values: float  # per pixel of one latent frame, which stands for four of the video's
     experts: int = 1
     first_frame_in_latents: bool = False
     batch: int = 1  # samples denoised at once
@@ -82,6 +83,11 @@ class Model:
         side = (width * height) ** 0.5 / self.multiple
         return round(side * shape**0.5) * self.multiple, round(side / shape**0.5) * self.multiple
 
+    def area(self, size: str) -> int:
+        """Of a frame, in pixels. For a named size it differs a little with the image's shape."""
+        width, height = self.frame_size(size, self.choose_size(size)[1].size)
+        return width * height
+
     def choose_frames(self, frames: int | None) -> int:
         if frames is None:
             return self.frames
@@ -107,6 +113,7 @@ MODELS = {
             guidance=1,
             negative_prompt="",
             text_tokens=8,
+            latent_values=8 / 16**2,
             batch=8,
             decode_batch=8,
         ),
@@ -120,6 +127,7 @@ MODELS = {
             guidance=3.5,
             negative_prompt=WAN_NEGATIVE_PROMPT,
             text_tokens=512,
+            latent_values=16 / 8**2,
             experts=2,
             expert_billions=14.29,
             encoder_billions=5.68,
@@ -137,6 +145,7 @@ MODELS = {
             guidance=5,
             negative_prompt=WAN_NEGATIVE_PROMPT,
             text_tokens=512,
+            latent_values=48 / 16**2,
             first_frame_in_latents=True,
             expert_billions=5,
             encoder_billions=5.68,
@@ -157,6 +166,7 @@ MODELS = {
             guidance=6,
             negative_prompt="",
             text_tokens=1000,
+            latent_values=32 / 16**2,
             expert_billions=8.33,
             encoder_billions=7.7,
             vae_billions=1.26,

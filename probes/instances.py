@@ -11,7 +11,7 @@ import numpy as np
 from trajprobe.models.fit import Fit
 from trajprobe.probes.files import whole, write_whole
 from trajprobe.probes.media import write_image, write_video
-from trajprobe.probes.plan import Plan
+from trajprobe.probes.plan import Plan, check_source
 from trajprobe.probes.records import Sample
 from trajprobe.probes.rules import check_rules
 from trajprobe.probes.store import RunFolder
@@ -33,30 +33,33 @@ def check_instance(instance: Instance) -> None:
 
 
 def keep_instance(run: RunFolder, sample: Sample, instance: Instance, plan: Plan | None) -> None:
-    """Write the first frame and ground truth, fitted to the plan's model if there is one.
+    """Add the instance, or bring it up to date. Of a kept one only what it is judged by may change."""
+    if not (stored := run.instance_record(sample)):
+        return add_instance(run, sample, instance, plan)
+    if instance.final_frame is None:
+        run.reference(sample).unlink(missing_ok=True)
+    elif instance.criteria.reference != stored.criteria.reference:
+        with whole(run.reference(sample)) as picture:
+            _write(picture, instance.final_frame, _fit(instance.first_frame(), plan) if plan else None)
+    record = instance.record(stored.box).model_copy(update={"rules": instance.rules or stored.rules})
+    if record != stored:
+        write_whole(run.instance(sample) / "instance.json", record.to_bytes())
 
-    Of a kept instance only what it is judged by may change.
-    """
-    folder, stored = run.instance(sample), run.instance_record(sample)
-    if stored:
-        if instance.final_frame is None:
-            run.reference(sample).unlink(missing_ok=True)
-        elif instance.criteria.reference != stored.criteria.reference:
-            with whole(run.reference(sample)) as picture:
-                _write(picture, instance.final_frame, _fit(instance.first_frame(), plan) if plan else None)
-        record = instance.record(stored.box).model_copy(update={"rules": instance.rules or stored.rules})
-        if record != stored:
-            write_whole(folder / "instance.json", record.to_bytes())
-        return
-    first_frame = cache(instance.first_frame) if plan else instance.first_frame  # fitting needs it twice
-    fit = _fit(first_frame(), plan) if plan else None
-    with whole(folder, folder=True) as partial:
-        (partial / "instance.json").write_bytes(instance.record(fit.box if fit else None).to_bytes())
-        _write(partial / run.first_frame(sample).name, first_frame, fit)
-        if instance.final_frame:
-            _write(partial / run.reference(sample).name, instance.final_frame, fit)
-        if instance.reference and plan and fit:
-            write_video(partial / "ground_truth.mp4", map(fit, instance.reference()), plan.model.fps)
+
+def add_instance(run: RunFolder, sample: Sample, instance: Instance, plan: Plan | None) -> None:
+    """Unless they are there, write the first frame and ground truth, fitted to the plan's model if there is one."""
+    if not run.instance(sample).exists():
+        first_frame = cache(instance.first_frame) if plan else instance.first_frame  # fitting needs it twice
+        fit = _fit(first_frame(), plan) if plan else None
+        with whole(run.instance(sample), folder=True) as partial:
+            (partial / "instance.json").write_bytes(instance.record(fit.box if fit else None).to_bytes())
+            _write(partial / run.first_frame(sample).name, first_frame, fit)
+            if instance.final_frame:
+                _write(partial / run.reference(sample).name, instance.final_frame, fit)
+            if instance.reference and plan and fit:
+                write_video(partial / "ground_truth.mp4", map(fit, instance.reference()), plan.model.fps)
+    if stored := run.instance_record(sample):  # another command's, if that came first
+        check_source(run, sample, stored, instance)
 
 
 def _fit(image: np.ndarray, plan: Plan) -> Fit:

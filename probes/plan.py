@@ -9,7 +9,7 @@ from typing import Any
 from trajprobe.hooks.steps import StepChoice, View, choose_steps
 from trajprobe.models import weights
 from trajprobe.models.catalog import MINI_WEIGHTS, Model, Sampling, find_model
-from trajprobe.probes.records import OutsideSettings, Sample, Settings
+from trajprobe.probes.records import InstanceRecord, OutsideSettings, RunRecord, Sample, Settings
 from trajprobe.probes.store import RunFolder
 from trajprobe.probes.suites.choice import MAX_SAMPLES, SuiteChoice
 from trajprobe.probes.suites.instance import Instance
@@ -20,10 +20,18 @@ MAX_STEPS = 200  # beyond this, UniPC's first timesteps round to the same intege
 
 @dataclass(frozen=True)
 class Plan:
+    """`asked` lists every sample in order. Each is in `samples`, or in `faults` with what is wrong with its files."""
+
     model: Model
     settings: Settings
     folder: Path | None  # of the weights; None for the hub
+    asked: list[Sample]
     samples: dict[Sample, Instance]
+    faults: dict[Sample, str]
+
+    @property
+    def small(self) -> bool:
+        return self.folder is not None and weights.is_small(self.folder)
 
 
 def choose_settings(
@@ -89,32 +97,48 @@ def make_plan(name: str, folder: Path | None, choice: SuiteChoice, seeds: list[i
         raise ValueError(
             f"{len(instances)} instances with {len(seeds)} seeds are over the limit of {MAX_SAMPLES} samples"
         )
-    samples = {instance.sample(seed): instance for instance in instances for seed in seeds}
-    return Plan(model, settings.model_copy(update={"suite": suite}), folder, samples)
+    asked = {instance.sample(seed): instance for instance in instances for seed in seeds}
+    samples = {sample: one for sample, one in asked.items() if isinstance(one, Instance)}
+    faults = {sample: one.error for sample, one in asked.items() if not isinstance(one, Instance)}
+    return Plan(model, settings.model_copy(update={"suite": suite}), folder, list(asked), samples, faults)
 
 
 def check_resume(run: RunFolder, settings: Settings | OutsideSettings, samples: Mapping[Sample, Instance]) -> None:
     """Refuse to mix different videos in one run, or to write among someone's other files."""
-    if not run.exists():
-        if run.root.exists() and (not run.root.is_dir() or any(run.root.glob("[!.]*"))):
+    in_use = run.root.exists() and (not run.root.is_dir() or any(run.root.glob("[!.]*")))
+    if not run.exists():  # asked second, since another worker may be beginning the run
+        if in_use:
             raise ValueError(f"{run.root} is in use and is not a run folder; choose another --out")
         return
     record = run.record()  # refuses another program's run.json, which starting afresh would replace
     if not run.has_samples():
         return
+    check_settings(run, record, settings)
+    for sample, instance in each_instance(samples).items():
+        if stored := run.instance_record(sample):
+            check_source(run, sample, stored, instance)
+
+
+def check_settings(run: RunFolder, record: RunRecord, settings: Settings | OutsideSettings) -> None:
     if type(record.settings) is not type(settings):
         raise ValueError(f"{run.root} was made by another command; choose another --out")
     old, new = _flat(record.settings), _flat(settings)
     changes = [f"{key} was {old[key]}, now {new[key]}" for key in old if old[key] != new[key]]
     if changes:
         raise ValueError(f"{run.root} was made with other settings ({'; '.join(changes)}); choose another --out")
-    for sample, instance in samples.items():
-        stored = run.instance_record(sample)
-        if stored and stored.source != instance.source:
-            raise ValueError(
-                f"the image or prompt of {sample.task}/{sample.instance} has changed since {run.root} was made; "
-                "choose another --out"
-            )
+
+
+def check_source(run: RunFolder, sample: Sample, stored: InstanceRecord, instance: Instance) -> None:
+    if stored.source != instance.source:
+        raise ValueError(
+            f"the image or prompt of {sample.task}/{sample.instance} has changed since {run.root} was made; "
+            "choose another --out"
+        )
+
+
+def each_instance(samples: Mapping[Sample, Instance]) -> dict[Sample, Instance]:
+    """One sample of each."""
+    return dict({(sample.task, sample.instance): (sample, one) for sample, one in samples.items()}.values())
 
 
 def _flat(settings: Settings | OutsideSettings) -> dict[str, object]:

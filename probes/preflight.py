@@ -1,63 +1,53 @@
-"""Check device, memory and disk before a download or a long run, and say what is about to happen."""
+"""Check the weights and the disk before a download or a long run, and say what is about to happen. Imports no torch."""
 
-from dataclasses import dataclass
-from pathlib import Path
+from trajprobe.models import weights
+from trajprobe.models.catalog import MINI_WEIGHTS, Model
+from trajprobe.models.needs import GB, require_disk
+from trajprobe.probes.records import Settings
+from trajprobe.probes.share import Share
+from trajprobe.probes.source import weights_source
 
-from trajprobe.models import resources, weights
-from trajprobe.models.catalog import MINI_WEIGHTS
-from trajprobe.models.fast.choice import OFF, Speed
-from trajprobe.models.fast.planning import plan_speed
-from trajprobe.models.resources import GB, Offload, Placement
-from trajprobe.probes.plan import Plan
-from trajprobe.probes.store import RunFolder
-
-# Per pixel of every frame of a snapshot: float32 latents take up to 0.25 bytes, and a clip is allowed 0.15.
-_DISK_BYTES = 0.4
+# In bytes. A clip is allowed more than real ones take; each also gets a picture of the rater's evidence.
+_CLIP_PER_PIXEL, _EVIDENCE = 0.17, 30_000
 
 
-@dataclass(frozen=True)
-class Preflight:
-    placement: Placement
-    speed: Speed
-    source: Path | weights.HubWeights
-    summary: dict[str, str]
-
-
-def preflight(
-    run: RunFolder, plan: Plan, pending: int, device: str | None, offload: Offload | None, asked: Speed
-) -> Preflight:
+def preflight(share: Share, machine: dict[str, str]) -> dict[str, str]:
+    """The plan's lines by their headings. `machine` has those on where it will run."""
+    run, plan, setup = share.run, share.plan, share.setup
     model, settings, sampling = plan.model, plan.settings, plan.settings.sampling
-    small = plan.folder is not None and weights.is_small(plan.folder)
-    width, height = model.frame_size(settings.size, model.choose_size(settings.size)[1].size)
-    pixels = width * height * sampling.frames
-    placement = resources.place(
-        model,
-        small,
-        resources.choose_device(model, small, device),
-        sampling.dtype,
-        width * height,
-        sampling.frames,
-        offload,
-    )
-    record = run.record() if run.has_samples() else None
-    earlier = [name for name in record.fast_paths.get("attention", []) if name != OFF] if record else []
-    speed, paths = plan_speed(asked, placement.device, sampling.dtype, small, earlier[-1] if earlier else None)
-    disk = {run.root: pending * len(settings.captured) * pixels * _DISK_BYTES}
-    source = plan.folder or weights.HubWeights(settings.weights, record.revision if record else None)
+    to_capture = sum(not run.latents(sample).exists() for sample in share.todo.missing)
+    latents, clips = sample_bytes(model, settings)
+    latents, clips = latents * to_capture * setup.keep_latents, clips * len(share.todo) * share.todo.decode
+    disk, source = {run.root: latents + clips}, weights_source(run, plan)
     origin = "shipped with the package" if source == MINI_WEIGHTS else str(source)
     if isinstance(source, weights.HubWeights):
         disk[source.cache] = source.bytes_to_fetch()
         origin = f"{source.repo}, {disk[source.cache] / GB:.1f} GB to download"
-    resources.require_disk(disk)
-    summary = {
+    advice = f"; {size_text(latents)} of that are latents, which --drop-latents deletes" if latents and clips else ""
+    try:
+        require_disk(disk)
+    except ValueError as error:
+        raise ValueError(f"{error}. The run takes {size_text(latents + clips)}{advice}") from None
+    only_decoded = len(share.todo) - to_capture
+    return {
         "Model": f"{model.name} ({origin})",
-        "Device": f"{placement.description}, {sampling.dtype}",
-        "Speed": paths,
+        **machine,
         "Video": f"{settings.size}, {sampling.frames} frames, {sampling.steps} steps, "
         f"guidance {sampling.guidance:g}, shift {sampling.shift:g}",
         "Probes": f"{settings.view} at steps {', '.join(map(str, settings.at))}"
         + (", and no further, so there are no scores" if settings.stop_after else ""),
-        "Samples": f"{pending} to make of {len(plan.samples)} ({settings.suite})",
-        "Output": f"{run.root}, about {max(disk[run.root] / GB, 0.1):.1f} GB",
+        "Samples": f"{len(share.todo)} to {'make' if share.todo.decode else 'capture'} of {len(plan.asked)} "
+        f"({settings.suite})" + (f"; {only_decoded} of them need only decoding" if only_decoded else ""),
+        "Output": f"{run.root}, about {size_text(latents + clips)}{advice}",
     }
-    return Preflight(placement, speed, source, summary)
+
+
+def sample_bytes(model: Model, settings: Settings) -> tuple[float, float]:
+    """Of one sample's latents, and of what is made from them."""
+    snapshots, frames, area = len(settings.captured), settings.sampling.frames, model.area(settings.size)
+    latents = area * (frames + 3) // 4 * model.latent_values * 4
+    return snapshots * latents, snapshots * (area * frames * _CLIP_PER_PIXEL + _EVIDENCE)
+
+
+def size_text(size: float) -> str:
+    return f"{size / GB:.1f} GB" if size >= GB else f"{max(size / 1e6, 1):.0f} MB"

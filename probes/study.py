@@ -1,103 +1,60 @@
-"""A study: check it, load the model, and make whatever the run does not hold yet."""
+"""Before and after a study's workers: check its instances, and enter it in the run."""
 
-import gc
-from contextlib import nullcontext
-from pathlib import Path
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 
-from rich.console import Console
-
-from trajprobe.models.fast.choice import Speed
-from trajprobe.probes.collector import collector_paused
+from trajprobe.probes.crew import Role, present
+from trajprobe.probes.files import write_whole
 from trajprobe.probes.instances import check_instance, keep_instance
-from trajprobe.probes.plan import Plan, check_resume
-from trajprobe.probes.rate import rule_raters
-from trajprobe.probes.records import Sample
+from trajprobe.probes.plan import Plan, check_resume, check_settings, check_source, each_instance
+from trajprobe.probes.records import Failure, OutsideSettings, Settings
 from trajprobe.probes.schema import describe
 from trajprobe.probes.store import RunFolder
 
-if TYPE_CHECKING:
-    from trajprobe.models.generator import Generator
-    from trajprobe.models.resources import Offload
-    from trajprobe.probes.preflight import Preflight
 
+def check_study(run: RunFolder, plan: Plan) -> Plan:
+    """The plan, with the instances whose files are at fault set aside.
 
-def check_study(
-    run: RunFolder, plan: Plan, device: str | None, offload: "Offload | None", speed: Speed, console: Console
-) -> "Preflight | None":
-    """Check everything and print the plan. Returns None if the model is not needed; torch is then never imported."""
+    It is refused if none is left, or if the run holds one of them: its old rules would go on counting.
+    """
     check_resume(run, plan.settings, plan.samples)
-    if not plan.settings.suite.startswith("builtin"):
-        for sample, instance in {(s.task, s.instance): (s, i) for s, i in plan.samples.items()}.values():
-            stored = run.instance_record(sample) if run.has_samples() else None
-            if stored is None or instance.rules not in (None, stored.rules) or instance.criteria != stored.criteria:
+    begun, found = run.has_samples(), {}
+    for sample, instance in {} if plan.settings.suite.startswith("builtin") else each_instance(plan.samples).items():
+        stored = run.instance_record(sample) if begun else None
+        if stored is None or instance.rules not in (None, stored.rules) or instance.criteria != stored.criteria:
+            try:
                 check_instance(instance)
-    if not (pending := pending_samples(run, plan)):
-        return None
-    with collector_paused():
-        from trajprobe.probes.preflight import preflight
-
-    checked = preflight(run, plan, len(pending), device, offload, speed)
-    for heading, text in checked.summary.items():
-        console.print(f"{heading:8} {text}")
-    return checked
+            except (ValueError, OSError) as error:
+                found[sample.task, sample.instance] = describe(error)
+    faults = plan.faults | {one: found[name] for one in plan.samples if (name := (one.task, one.instance)) in found}
+    for sample, fault in faults.items():
+        if len(faults) == len(plan.asked) or (begun and run.instance(sample).exists()):
+            raise ValueError(fault)
+    return replace(plan, samples={key: one for key, one in plan.samples.items() if key not in faults}, faults=faults)
 
 
-def run_study(run: RunFolder, plan: Plan, checked: "Preflight | None", console: Console, *, by_rules: bool) -> None:
-    """The caller holds the run's lock. The rules rate each sample as it is made; a VLM waits for the end."""
-    check_resume(run, plan.settings, plan.samples)  # another command may have begun the run since
-    run.start(plan.settings)
-    run.update(samples=list(dict.fromkeys([*run.record().samples, *plan.samples])))
-    if checked and (pending := pending_samples(run, plan)):
-        with rule_raters(run, len(pending)) if by_rules else nullcontext(lambda _: None) as rate:
-            generator = _load(run, plan, checked, pending, console)
-            from trajprobe.probes.loop import make_samples
+@contextmanager
+def joined(run: RunFolder, settings: Settings | OutsideSettings, role: Role = "command") -> Iterator[None]:
+    """Begin the run or go on with it. One without samples takes new settings only while nobody else is in it."""
 
-            make_samples(run, plan, generator, pending, rate, console)
-        del generator
-        _free_memory()
-    for sample, instance in plan.samples.items():
-        if run.instance(sample).exists():
+    def enter(alone: bool) -> None:
+        check_resume(run, settings, {})  # another command may have begun the run since
+        if alone or not run.exists():
+            run.start(settings)
+        else:
+            check_settings(run, run.record(), settings)
+
+    with present(run, role, enter):
+        yield
+
+
+def enter_study(run: RunFolder, plan: Plan) -> None:
+    """List its samples, note those that cannot be made, and bring the rules and rubrics up to date."""
+    run.change(lambda record: {"samples": list(dict.fromkeys([*record.samples, *plan.asked]))})
+    for sample, fault in plan.faults.items():
+        write_whole(run.failure(sample), Failure(stage="input", error=fault).to_bytes())
+    for sample, instance in each_instance(plan.samples).items():
+        if stored := run.instance_record(sample):
+            check_source(run, sample, stored, instance)
             keep_instance(run, sample, instance, plan)
-
-
-def pending_samples(run: RunFolder, plan: Plan) -> list[Sample]:
-    """Those that have failed before come last, so that they cannot keep the others from ever being tried."""
-    missing = [sample for sample in plan.samples if not run.clips(sample).exists()]
-    return sorted(missing, key=lambda sample: run.failure(sample).exists())
-
-
-def _load(run: RunFolder, plan: Plan, checked: "Preflight", pending: list[Sample], console: Console) -> "Generator":
-    with collector_paused():
-        import diffusers
-        import transformers
-
-        # Importing the pipelines remarks on torchvision, which is not used. Warnings about weights must still show.
-        transformers.logging.set_verbosity_error()
-        from trajprobe.models.families import FAMILIES
-        from trajprobe.models.generator import Generator
-
-    transformers.logging.set_verbosity_warning()
-    for library in (diffusers, transformers):
-        library.utils.logging.disable_progress_bar()
-    if isinstance(checked.source, Path):
-        folder, revision = checked.source, plan.settings.weights
-    else:
-        folder = checked.source.fetch()
-        revision = folder.name
-    run.update(revision=revision)
-    sampling, placement = plan.settings.sampling, checked.placement
-    prompts = {plan.samples[sample].prompt for sample in pending}
-    try:
-        adapter = FAMILIES[plan.model.family].load(folder, sampling, placement.device)
-        return Generator(adapter, plan.model, sampling, placement, checked.speed, prompts, console.print)
-    except Exception as error:
-        raise ValueError(f"cannot load {plan.model.name} from {folder}: {describe(error)}") from error
-
-
-def _free_memory() -> None:
-    """A local VLM may need the GPU next."""
-    import torch
-
-    gc.collect()
-    torch.cuda.empty_cache()

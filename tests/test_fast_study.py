@@ -19,7 +19,7 @@ from safetensors.torch import load_file
 
 import trajprobe
 from trajprobe.models.generator import Generator
-from trajprobe.probes import capture, rate
+from trajprobe.probes import darkroom, rate
 from trajprobe.probes.overlap import Backlog, Conveyor
 
 
@@ -99,7 +99,7 @@ def test_each_large_model_stops_early(cli, tiny_weights, large_model):
 
 
 def test_the_next_sample_is_denoised_while_clips_are_written(cli, large, monkeypatch):
-    second, generate, write_video, made = threading.Event(), Generator.generate, capture.write_video, []
+    second, generate, write_video, made = threading.Event(), Generator.generate, darkroom.write_video, []
 
     def note(self, shots):
         made.append(shots)
@@ -112,7 +112,7 @@ def test_the_next_sample_is_denoised_while_clips_are_written(cli, large, monkeyp
         write_video(*given)
 
     monkeypatch.setattr(Generator, "generate", note)
-    monkeypatch.setattr(capture, "write_video", wait_for_the_second)
+    monkeypatch.setattr(darkroom, "write_video", wait_for_the_second)
     assert cli("--limit 2", *large).code == 0
 
 
@@ -122,7 +122,7 @@ def test_a_failed_write_in_the_background_is_not_lost(cli, large, monkeypatch, n
         raise OSError(number, "the disk says no")
 
     with monkeypatch.context() as patch:
-        patch.setattr(capture, "write_video", fail)
+        patch.setattr(darkroom, "write_video", fail)
         done = cli("--limit 2", *large)
     assert done.code == 1 and "the disk says no" in done.err
     assert set(trajprobe.load_run("run").scores.status) == statuses and not list(Path("run").rglob(".partial*"))

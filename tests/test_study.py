@@ -14,12 +14,11 @@ import torch
 from safetensors.torch import load_file
 
 import trajprobe
+from trajprobe.models import loading
 from trajprobe.models.decoding import Decoder
 from trajprobe.models.generator import Generator
-from trajprobe.probes import study
 from trajprobe.probes.files import file_digest
 from trajprobe.probes.media import read_frames, read_image, write_image, write_video
-from trajprobe.probes.store import RunFolder
 from trajprobe.probes.suites.builtin import builtin_suite
 from trajprobe.probes.tasks.canvas import MINI
 
@@ -29,7 +28,7 @@ QUICK = "--steps 4 --limit 2 --out run"
 @pytest.fixture
 def forbid_loading(monkeypatch):
     def forbid():
-        monkeypatch.setattr(study, "_load", lambda *_: pytest.fail("a model was loaded"))
+        monkeypatch.setattr(loading, "load_generator", lambda *_: pytest.fail("a model was loaded"))
 
     return forbid
 
@@ -322,11 +321,9 @@ def test_without_a_gpu_a_large_model_points_to_wan_mini(cli, monkeypatch):
     assert done.code == 1 and done.err.count("\n") == 1 and "--model wan-mini" in done.err
 
 
-def test_other_peoples_folders_and_running_commands_are_left_alone(cli):
+def test_other_peoples_folders_are_left_alone(cli):
     Path("mine").mkdir()
     Path("mine/pairs.csv").write_text("precious")
     assert "not a run folder" in cli("--out mine").err
-    with RunFolder(Path("run")).writing():
-        assert "another command" in cli(QUICK).err
     assert "2 to make" in cli("--limit 2 --dry-run").err
     assert not Path("runs").exists()

@@ -3,6 +3,7 @@
 import atexit
 import gc
 import json
+import signal
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -11,12 +12,13 @@ import typer
 from typer import Argument, Option
 
 from trajprobe.arguments import step_choice, whole_numbers, words
+from trajprobe.cli_doctor import doctor
 from trajprobe.cli_label import label
 from trajprobe.cli_results import agree, compare, figures, measures, report, table
 from trajprobe.hooks.steps import View
 from trajprobe.models.catalog import MODELS
 from trajprobe.models.fast.choice import ATTENTION, Speed
-from trajprobe.options import AsJson, Group, rater_options, suite_options, with_groups
+from trajprobe.options import AsJson, Group, launch_options, rater_options, suite_options, with_groups
 
 if TYPE_CHECKING:
     from trajprobe.flows import Flow
@@ -28,11 +30,14 @@ RunPath = Annotated[Path, Argument(metavar="RUN", help="A run folder.")]
 Out = Annotated[Path | None, Option(help="The run folder. Default: one in runs/, named after the model.")]
 At = Annotated[str | None, Option(help="Steps to probe, counted from 1, or all. Default: 1,2,3,4,10,20 and the last.")]
 ModelName = Annotated[str | None, Option(help="The model's name in the results. Default: from the files or folder.")]
+Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. Default: CUDA when present.")]
+Stock = Annotated[bool, Option("--stock", help="Turn every fast path off.")]
+DropLatents = Annotated[bool, Option("--drop-latents", help="Delete each sample's latents once its clips are whole.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Check everything, count a VLM's calls and images, and stop.")]
 
 
 @app.callback(invoke_without_command=True)
-@with_groups(instances=suite_options, rating=rater_options)
+@with_groups(instances=suite_options, launch=launch_options, rating=rater_options)
 def study(
     *,
     context: typer.Context,
@@ -54,11 +59,14 @@ def study(
     guidance: Annotated[float | None, Option(help="Default: the makers'.")] = None,
     shift: Annotated[float | None, Option(help="Of the noise schedule. Default: the makers'.")] = None,
     dtype: Annotated[Literal["bfloat16", "float32"] | None, Option(help="Default: bfloat16; wan-mini float32.")] = None,
-    device: Annotated[str | None, Option(help="cpu, cuda or cuda:N. Default: CUDA when present.")] = None,
+    device: Device = None,
     offload: Annotated[Literal["none", "model", "group"] | None, Option(help="Default: by free memory.")] = None,
     attention: Annotated[str, Option(help=f"auto, {', '.join(ATTENTION)}. auto is the fastest correct one.")] = "auto",
     compile: Annotated[bool | None, Option(help="torch.compile. Default: for a large model on a GPU.")] = None,
-    stock: Annotated[bool, Option("--stock", help="Turn every fast path off.")] = False,
+    stock: Stock = False,
+    launch: Group,
+    capture_only: Annotated[bool, Option("--capture-only", help="Save latents, for `decode` elsewhere.")] = False,
+    drop_latents: DropLatents = False,
     rating: Group,
     dry_run: DryRun = False,
 ) -> None:
@@ -70,9 +78,14 @@ def study(
         if sys.argv[1] != context.invoked_subcommand:
             raise ValueError(f"options for {context.invoked_subcommand} go after it")
         return
+    from trajprobe.probes.launch.choice import choose_engine
     from trajprobe.probes.plan import make_plan
+    from trajprobe.probes.share import Setup
 
+    if capture_only and drop_latents:
+        raise ValueError("--capture-only makes nothing but latents; give --drop-latents to `decode`")
     speed = Speed.asked(stock=stock, attention=attention, compile=compile)
+    setup, engine = Setup(device, offload, speed, not drop_latents), choose_engine(device, **launch)
     plan = make_plan(
         model,
         weights,
@@ -88,7 +101,25 @@ def study(
         shift=shift,
         dtype=dtype,
     )
-    _flow(out or Path("runs", plan.model.name), rating, dry_run).study(plan, device, offload, speed)
+    _flow(out or Path("runs", plan.model.name), rating, dry_run).study(plan, setup, engine, decode=not capture_only)
+
+
+@app.command()
+@with_groups(rating=rater_options)
+def decode(
+    *,
+    run: RunPath,
+    weights: Annotated[Path | None, Option(help="A folder with the model's vae/. Default: the hub's.")] = None,
+    device: Device = None,
+    stock: Stock = False,
+    drop_latents: DropLatents = False,
+    rating: Group,
+    dry_run: DryRun = False,
+) -> None:
+    """Decode captured samples with the model's VAE alone, rate them and report."""
+    from trajprobe.probes.share import Setup
+
+    _flow(run, rating, dry_run).decode(weights, Setup(device, None, Speed(stock), not drop_latents))
 
 
 @app.command()
@@ -187,7 +218,7 @@ def export(
     print(f"{written} files are in {out}." + (f" {lacking} samples have no final video." if lacking else ""))
 
 
-for command in (table, measures, compare, report, figures, agree, label):
+for command in (table, measures, compare, report, figures, agree, label, doctor):
     app.command()(command)
 
 
@@ -209,6 +240,7 @@ def _flow(out: Path, rating: Group, dry_run: bool) -> "Flow":
 def main() -> None:
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]  # the arrows, in a log that is not UTF-8
     atexit.register(gc.freeze)  # or Python takes a second to search the libraries for garbage as it ends
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # as tidy an end as Ctrl-C's
     try:
         app()
     except (ValueError, OSError) as error:
@@ -216,3 +248,5 @@ def main() -> None:
         items = (" ".join(item.split()) for item in str(error).replace("\x1b", "?").split("\n  "))
         print("error:", "\n  ".join(items), file=sys.stderr)
         sys.exit(1)
+    finally:
+        signal.signal(signal.SIGTERM, before)

@@ -56,6 +56,18 @@ def rater_options(
     """Become a RaterChoice."""
 
 
+def launch_options(
+    gpus: Annotated[int | None, Option(help="Start this many workers, one on each GPU.")] = None,
+    slurm: Annotated[bool, Option("--slurm", help="Submit the workers as Slurm jobs, and watch them.")] = False,
+    partition: Annotated[str | None, Option(help="Slurm: the partition.")] = None,
+    time: Annotated[
+        str | None, Option(help="Slurm: a job's limit, after which it is requeued. Default: 4:00:00.")
+    ] = None,
+    sbatch: Annotated[list[str] | None, Option(help="Slurm: one more option, such as account=lab.")] = None,
+) -> None:
+    """Become an Engine."""
+
+
 def with_groups(**groups: Callable[..., None]) -> Callable[[F], Callable[..., None]]:
     """Put a group's options in place of the command's parameter of that name, which gets their values as a dict."""
     members = {name: inspect.signature(group).parameters for name, group in groups.items()}

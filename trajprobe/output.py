@@ -89,6 +89,12 @@ def finish(path: Path, ending: "Ending", console: Console) -> None:
         raise typer.Exit(failed or OUT_OF_BUDGET)
 
 
+def finish_capture(path: Path) -> None:
+    """A run without clips has no tables yet, only notices."""
+    if warn(pool(path)):
+        raise typer.Exit(1)
+
+
 def _status(found: Pool) -> int:
     return int(any(having(run.gap_rows, "error") for run in found.runs))
 

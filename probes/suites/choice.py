@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from trajprobe.probes.records import Look, Rules
+from trajprobe.probes.records import Look, Rules, Sample
+from trajprobe.probes.schema import describe
 from trajprobe.probes.suites import vgi
 from trajprobe.probes.suites.builtin import PAPER_SAMPLES, builtin_suite
 from trajprobe.probes.suites.folder import Checklist, custom_instance, folder_entries, read_checklist, read_rules
@@ -27,6 +28,17 @@ class Listing:
 
 
 @dataclass(frozen=True)
+class Unreadable:
+    """An entry whose files could not be made into an instance."""
+
+    entry: Entry
+    error: str
+
+    def sample(self, seed: int) -> Sample:
+        return Sample.of(self.entry.task, self.entry.level, self.entry.name, seed)
+
+
+@dataclass(frozen=True)
 class SuiteChoice:
     """The options that choose instances."""
 
@@ -46,7 +58,7 @@ class SuiteChoice:
         if self.limit is not None and not 1 <= self.limit <= MAX_SAMPLES:
             raise ValueError(f"--limit must be from 1 to {MAX_SAMPLES}, not {self.limit}")
 
-    def instances(self, canvas: Canvas) -> tuple[str, list[Instance]]:
+    def instances(self, canvas: Canvas) -> tuple[str, Sequence[Instance | Unreadable]]:
         """The suite's name in run.json, and the chosen instances."""
         if (self.image is None) != (self.prompt is None):
             raise ValueError("--image and --prompt go together")
@@ -64,7 +76,7 @@ class SuiteChoice:
             kinds = choose_names("task", self.tasks, TASKS), choose_names("level", self.levels, LEVELS)
             return f"builtin/{look}", builtin_suite(canvas, look, limit, *kinds)
         listing = self.listing()
-        return listing.name, [entry.load() for entry in listing.chosen]
+        return listing.name, [_load(entry) for entry in listing.chosen]
 
     def listing(self) -> Listing:
         if self.suite in (None, "builtin"):
@@ -99,3 +111,10 @@ class SuiteChoice:
         for option in options:
             if getattr(self, option) not in (None, (), []):
                 raise ValueError(f"--{option.replace('_', '-')} does not apply to {where}")
+
+
+def _load(entry: Entry) -> Instance | Unreadable:
+    try:
+        return entry.load()
+    except (ValueError, OSError) as error:
+        return Unreadable(entry, describe(error))

@@ -1,0 +1,94 @@
+"""One worker: load what it needs, and make samples until none is left for it. Torch is imported only then."""
+
+import gc
+import socket
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from typing import TYPE_CHECKING
+
+from trajprobe.models import loading
+from trajprobe.models.needs import ram_needed
+from trajprobe.models.ram import main_memory
+from trajprobe.probes.collector import collector_paused
+from trajprobe.probes.crew import Claims, agreed, present
+from trajprobe.probes.plan import check_settings
+from trajprobe.probes.progress import Report
+from trajprobe.probes.rate import rule_raters
+from trajprobe.probes.records import Sample
+from trajprobe.probes.share import Share
+from trajprobe.probes.source import fetch_weights
+from trajprobe.probes.store import RunFolder, key_of
+
+if TYPE_CHECKING:
+    from trajprobe.probes.machine import Machine
+
+Say = Callable[[str], None]
+
+
+def make_share(
+    share: Share, say: Say, report: Report = lambda *_, **__: None, machine: "Machine | None" = None
+) -> None:
+    """The rules rate each sample as it is made; a VLM waits for the end."""
+    run, plan, setup, todo = share.run, share.plan, share.setup, share.todo
+    run.record()  # a job may start long after its run was deleted
+    with present(run, "worker", lambda _: check_settings(run, run.record(), plan.settings)):
+        if left := todo.still_open(run):
+            with raters(run, setup.by_rules and todo.decode, len(left)) as rate:
+                _make(share, machine, rate, say, report)
+            free_memory()
+
+
+def _make(share: Share, machine: "Machine | None", rate: Callable[[Sample], None], say: Say, report: Report) -> None:
+    run, plan, todo, sampling = share.run, share.plan, share.todo, share.plan.settings.sampling
+    folder = fetch_weights(run, plan)
+    with collector_paused():
+        loading.import_quietly()
+        from trajprobe.models.decoding_alone import load_decoder
+        from trajprobe.probes.capture import Camera
+        from trajprobe.probes.darkroom import Darkroom
+        from trajprobe.probes.loop import make_samples, works_apart
+
+    with _turn_to_load(share):
+        placement, speed = (machine := _settle(share, machine, say)).placement, machine.speed
+        prompts = {plan.samples[sample].prompt for sample in todo.missing}
+        generator = loading.load_generator(plan.model, folder, sampling, placement, speed, prompts, say)
+    apart, darkroom = works_apart(plan.model, placement.device, generator.decoder.name), None
+    if todo.decode:
+        # Short of memory a decoder calls its VAE, which cannot encode for another thread meanwhile.
+        decoder = load_decoder(plan.model, folder, sampling, "cpu", speed, say) if apart else generator.decoder
+        darkroom = Darkroom(run, plan.model, plan.settings, decoder, rate, keep_latents=share.setup.keep_latents)
+    claims = Claims(run, todo.order(share.rank, share.workers), partial(todo.is_open, run))
+    make_samples(run, claims, Camera(run, plan, generator), darkroom, say, report, apart=apart)
+
+
+def _settle(share: Share, checked: "Machine | None", say: Say) -> "Machine":
+    """Workers time the attention back ends each for itself. All keep to the first one's choice, to round alike."""
+    from trajprobe.probes.machine import fit_machine
+
+    machine = checked or fit_machine(share)
+    if (own := machine.speed.attention) and (first := agreed(share.run, "attention", own)) != own:
+        machine = fit_machine(share, first)
+    if machine is not checked:
+        say("; ".join(machine.summary.values()))
+    return machine
+
+
+def _turn_to_load(share: Share) -> AbstractContextManager[object]:
+    """One at a time, unless this machine's RAM holds all its workers' weights at once."""
+    need = share.beside * ram_needed(share.plan.model, share.plan.settings.sampling.dtype)
+    if share.beside == 1 or share.plan.small or need < main_memory().free:
+        return nullcontext()
+    return share.run.lock(f"shared/loading-{key_of(socket.gethostname())}").acquire(poll_interval=1)
+
+
+def raters(run: RunFolder, wanted: bool, samples: int) -> AbstractContextManager[Callable[[Sample], None]]:
+    return rule_raters(run, samples) if wanted else nullcontext(lambda _: None)
+
+
+def free_memory() -> None:
+    """A local VLM may need the GPU next."""
+    import torch
+
+    gc.collect()
+    torch.cuda.empty_cache()
