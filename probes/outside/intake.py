@@ -9,14 +9,13 @@ from pathlib import Path
 
 from trajprobe.probes.files import discard, file_digest, whole
 from trajprobe.probes.instances import check_instance, keep_instance
-from trajprobe.probes.media import DECODERS
+from trajprobe.probes.media import DECODERS, check_file, reading
 from trajprobe.probes.plan import check_resume
 from trajprobe.probes.records import FINAL, ClipsRecord, Origin, OutsideSettings, Sample
 from trajprobe.probes.store import RunFolder, StoredClip
 from trajprobe.probes.suites.choice import MAX_SAMPLES
-from trajprobe.probes.suites.instance import Instance, absolute, walk
-
-MAX_FILE_BYTES = 2 * 10**9
+from trajprobe.probes.suites.instance import CLUTTER, Instance, absolute, walk
+from trajprobe.probes.suites.names import check_distinct, check_model, printable
 
 
 @dataclass(frozen=True)
@@ -48,11 +47,12 @@ class Intake:
 
     def check(self, run: RunFolder) -> None:
         """Find what can be found before anything is written or paid for."""
+        check_model(self.settings.model)
         if len(self.samples) > MAX_SAMPLES:
             raise ValueError(f"{len(self.samples)} samples are over the limit of {MAX_SAMPLES}")
         for path in (path for one in self.found.values() for path in one.files.values()):
-            if path.stat().st_size > MAX_FILE_BYTES:
-                raise ValueError(f"{path} is over the limit of {MAX_FILE_BYTES // 10**9} GB")
+            with reading("file", path):
+                check_file(path)
         self._check_run(run)
         new = {
             (sample.task, sample.instance): replace(one.instance, reference=None)  # its video is not used here
@@ -66,7 +66,7 @@ class Intake:
         """Add these samples to those that the run has. Returns how many had a file that has changed since."""
         self._check_run(run)  # another command may have begun the run since
         run.start(self.settings)
-        run.update(origin=Origin(folder=str(self.folder), strays=self.strays, kept=[]))
+        run.update(origin=self._origin([]))
         changed = 0
         for sample, one in self.found.items():
             if (known := run.instance_record(sample)) and known.source != one.instance.source:
@@ -84,11 +84,15 @@ class Intake:
         self._list(run)
         return changed
 
+    def _origin(self, kept: list[str]) -> Origin:
+        return Origin(folder=printable(str(self.folder)), strays=self.strays, kept=kept)
+
     def _check_run(self, run: RunFolder) -> None:
         """Two models' folders often have one name. A folder that has moved is known by its files."""
         check_resume(run, self.settings, {})
-        origin = run.record().origin if run.has_samples() else None
-        if origin and origin.folder != str(self.folder) and not self.named:
+        record = run.record() if run.has_samples() else None
+        check_distinct((one.task, one.instance) for one in [*(record.samples if record else []), *self.samples])
+        if record and (origin := record.origin) and origin.folder != self._origin([]).folder and not self.named:
             shared = [(one, stored) for sample, one in self.found.items() if (stored := run.stored_clips(sample))]
             if not shared or any(one.differs(stored) for one, stored in shared):
                 raise ValueError(
@@ -106,7 +110,7 @@ class Intake:
         kept = [one.path for one in held if (one.task, one.instance) in here and one not in self.found]
         run.update(
             samples=sorted({*held, *others, *self.samples}, key=lambda one: (one.task, one.instance, one.seed)),
-            origin=Origin(folder=str(self.folder), strays=self.strays, kept=kept),
+            origin=self._origin(kept),
         )
 
 
@@ -116,7 +120,8 @@ def folders_below(root: Path, run: RunFolder) -> Iterator[tuple[Path, list[str]]
         raise ValueError(f"{root} is not a folder")
     if absolute(root).is_relative_to(absolute(run.root)):
         raise ValueError(f"--out must not be {root} or a folder above it")
-    return ((place, names) for place, names in walk(root, ("_", ".")) if not place.is_relative_to(absolute(run.root)))
+    below = walk(root, ("_", *CLUTTER))
+    return ((place, names) for place, names in below if not place.is_relative_to(absolute(run.root)))
 
 
 def _digests(clips: Mapping[int, StoredClip]) -> dict[int, str]:

@@ -2,8 +2,9 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,7 @@ from trajprobe.probes.suites.instance import (
     read_json,
     source_of,
 )
+from trajprobe.probes.suites.names import check_distinct, printable
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,8 @@ def find_steps(
     root: Path, run: RunFolder, choice: SuiteChoice, model: str | None, at: StepChoice, total: int | None
 ) -> Intake:
     """`total` is the number of denoising steps, if the user knows it. Only then is a step taken for the final video."""
-    folders = [one for place, names in folders_below(root, run) if (one := _step_folder(place, names))]
+    videos_in = cache(_videos_in)
+    folders = [one for place, names in folders_below(root, run) if (one := _step_folder(place, names, videos_in))]
     if not folders:
         raise ValueError(f"{root} holds no step folders, with files such as step_000.mp4")
     root, probed = absolute(root), _probed(folders, at, total)
@@ -58,7 +61,7 @@ def find_steps(
     for folder in folders:
         match = names.match(folder.home.parent.name, _between(root, folder.home.parent), folder.home.name)
         if match is None:
-            strays.append(folder.path.relative_to(root).as_posix())
+            strays.append(printable(folder.path.relative_to(root).as_posix()))
         elif match.entry in chosen:
             seed = match.seed or folder.seed
             if (other := places[match.entry].setdefault(seed, folder.path)) != folder.path:
@@ -81,7 +84,13 @@ def _between(root: Path, folder: Path) -> tuple[str, ...]:
     return folder.relative_to(root).parts if folder.is_relative_to(root) else ()
 
 
-def _step_folder(path: Path, names: list[str]) -> StepFolder | None:
+def _videos_in(folder: Path) -> dict[str, Path]:
+    """By their names without the suffix. Of several, the one whose suffix is listed first."""
+    files = sorted(folder.iterdir())
+    return {file.stem: file for suffix in VIDEO_SUFFIXES[::-1] for file in files if file.suffix.lower() == suffix}
+
+
+def _step_folder(path: Path, names: list[str], videos_in: Callable[[Path], dict[str, Path]]) -> StepFolder | None:
     videos = [path / name for name in names if name.lower().endswith(VIDEO_SUFFIXES)]
     steps: dict[int, Path] = {}
     for video in videos:
@@ -94,7 +103,7 @@ def _step_folder(path: Path, names: list[str]) -> StepFolder | None:
         raise ValueError(f"{path} is part of a run already, whose steps count from 1; use `rate` on that run")
     home = path.parent if path.name == "steps" else path.with_name(path.name.removesuffix("_steps") or path.name)
     finals = [video for video in videos if video.stem.lower() == "final_00"]
-    finals += [beside for suffix in VIDEO_SUFFIXES if (beside := home.with_name(home.name + suffix)).is_file()]
+    finals += [beside] if (beside := videos_in(home.parent).get(home.name)) else []
     manifest = read_json(path / "manifest.json") if "manifest.json" in names else None
     seed, prompt = _field(manifest, "seed"), _field(_field(manifest, "summary"), "prompt")
     return StepFolder(
@@ -136,6 +145,7 @@ def _listing(root: Path, folders: list[StepFolder], choice: SuiteChoice) -> List
         return normal_name(folder.home.parent.name) if _between(root, folder.home.parent) else "custom"
 
     named = {(task_of(folder), normal_name(folder.home.name)): folder for folder in folders}
+    check_distinct(named)
     entries = [Entry(task, NO_LEVEL, name, partial(load, task, name, folder)) for (task, name), folder in named.items()]
     return Listing("custom", entries, choice.among(entries)[: choice.limit])
 

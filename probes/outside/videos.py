@@ -11,6 +11,7 @@ from trajprobe.probes.records import FINAL, OutsideSettings, Sample
 from trajprobe.probes.store import RunFolder
 from trajprobe.probes.suites.choice import Listing
 from trajprobe.probes.suites.instance import Entry, absolute
+from trajprobe.probes.suites.names import printable
 from trajprobe.probes.suites.vgi_tasks import VGI
 
 
@@ -40,7 +41,7 @@ def find_videos(root: Path, run: RunFolder, listing: Listing, model: str | None)
     settings = OutsideSettings(
         model=model or root.name, holds="stills" if stills else "videos", at=[], suite=listing.name
     )
-    strays = [path.relative_to(root).as_posix() for path in files if path not in matches]
+    strays = [printable(path.relative_to(root).as_posix()) for path in files if path not in matches]
     return Intake(settings, expected_samples(chosen, present), found, root, strays, named=model is not None)
 
 

@@ -1,12 +1,11 @@
 """A user's own instances: a folder in VBVR's form, or one image."""
 
 import itertools
-import json
 import re
 from functools import partial
 from pathlib import Path
 
-from trajprobe.probes.media import IMAGE_SUFFIXES, read_frames, read_image
+from trajprobe.probes.media import IMAGE_SUFFIXES, VIDEO_SUFFIXES, read_frames, read_image
 from trajprobe.probes.records import Criteria, Rules, parse_rules
 from trajprobe.probes.suites.instance import (
     NO_LEVEL,
@@ -15,11 +14,13 @@ from trajprobe.probes.suites.instance import (
     Instance,
     normal_name,
     pixel_bytes,
+    read_json,
     read_text,
     required_text,
     source_of,
     walk,
 )
+from trajprobe.probes.suites.names import check_distinct
 
 Checklist = tuple[str, ...]
 
@@ -35,6 +36,7 @@ def folder_entries(root: Path, rules: Rules | None, checklist: Checklist) -> lis
             other = tasks.setdefault(normal_name(folder.parent.name), {}).setdefault(normal_name(folder.name), folder)
             if other != folder:
                 raise ValueError(f"{other} and {folder} have the same task and id; run one split at a time")
+    check_distinct((task, name) for task, folders in tasks.items() for name in folders)
     entries = [
         [Entry(task, NO_LEVEL, name, partial(_load, task, name, at, rules, checklist)) for name, at in folders.items()]
         for task, folders in tasks.items()
@@ -76,9 +78,9 @@ def own_rubric(prompt: str, checklist: Checklist) -> tuple[str, ...]:
 
 
 def read_rules(path: Path) -> Rules:
-    text = read_text(path)
+    fields = read_json(path)
     try:
-        return parse_rules(json.loads(text))
+        return parse_rules(fields)
     except ValueError as error:
         raise ValueError(f"cannot read the rules {path}: {error}") from error
 
@@ -93,12 +95,12 @@ def read_checklist(path: Path) -> Checklist:
 
 
 def _load(task: str, name: str, folder: Path, rules: Rules | None, checklist: Checklist) -> Instance:
-    files = {path.name.lower(): path for path in folder.iterdir()}
+    files = {path.name.lower(): path for path in sorted(folder.iterdir())}
 
-    def picture(stem: str) -> Path | None:
-        return next((files[stem + suffix] for suffix in IMAGE_SUFFIXES if stem + suffix in files), None)
+    def find(stem: str, suffixes: tuple[str, ...]) -> Path | None:
+        return next((files[stem + suffix] for suffix in suffixes if stem + suffix in files), None)
 
-    first = picture("first_frame")
+    first = find("first_frame", IMAGE_SUFFIXES)
     if first is None or "prompt.txt" not in files:
         raise ValueError(f"{folder} has no {'prompt.txt' if first else 'first_frame.png (or .jpg, .webp)'}")
     texts = {"completeness": files.get("completeness.txt"), "description": files.get("answer.txt")}
@@ -109,7 +111,7 @@ def _load(task: str, name: str, folder: Path, rules: Rules | None, checklist: Ch
         required_text(files["prompt.txt"]),
         read_rules(files["rules.json"]) if "rules.json" in files else rules,
         read_checklist(files["rubric.txt"]) if "rubric.txt" in files else checklist,
-        picture("final_frame"),
-        files.get("ground_truth.mp4"),
+        find("final_frame", IMAGE_SUFFIXES),
+        find("ground_truth", VIDEO_SUFFIXES),
         **{field: read_text(path) for field, path in texts.items() if path},
     )

@@ -14,10 +14,13 @@ import numpy as np
 from trajprobe.models.fit import Box
 from trajprobe.probes.media import read_image
 from trajprobe.probes.records import Criteria, InstanceRecord, Rules, Sample
+from trajprobe.probes.suites.names import check_name
 
 NO_LEVEL = "no_lv"
 MAX_TEXT_BYTES = 100_000
 MAX_JSON_BYTES = 10_000_000
+# What archivers, file servers and disks leave in a folder, besides names that begin with a dot.
+CLUTTER = (".", "__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,9 @@ class Instance:
     final_frame: Callable[[], np.ndarray] | None = None
     reference: Callable[[], Iterable[np.ndarray]] | None = None
     criteria: Criteria = field(default_factory=Criteria)
+
+    def __post_init__(self) -> None:
+        _check_names(self)
 
     def sample(self, seed: int) -> Sample:
         return Sample.of(self.task, self.level, self.name, seed)
@@ -61,6 +67,14 @@ class Entry:
     level: str
     name: str
     load: Callable[[], Instance]
+
+    def __post_init__(self) -> None:
+        _check_names(self)
+
+
+def _check_names(one: Instance | Entry) -> None:
+    check_name("task", one.task)
+    check_name("instance", one.name)
 
 
 @dataclass(frozen=True)
@@ -115,12 +129,20 @@ def absolute(path: Path) -> Path:
     return Path(os.path.abspath(path))  # noqa: PTH100
 
 
-def walk(root: Path, hidden: tuple[str, ...] = (".", "__MACOSX")) -> Iterator[tuple[Path, list[str]]]:
-    """Each folder from the root down, with its files' names, in order. An unreadable folder is an error."""
+def walk(root: Path, hidden: tuple[str, ...] = CLUTTER) -> Iterator[tuple[Path, list[str]]]:
+    """Each folder from the root down, with its files' names, in order. An unreadable folder is an error.
+
+    Links are followed, except back to a folder on the way down.
+    """
 
     def refuse(error: OSError) -> None:
         raise error
 
     for place, folders, names in os.walk(absolute(root), onerror=refuse, followlinks=True):
-        folders[:] = sorted(name for name in folders if not name.startswith(hidden))
-        yield Path(place), sorted(name for name in names if not name.startswith(hidden))
+        here = Path(place)
+        folders[:] = sorted(name for name in folders if not name.startswith(hidden) and not _leads_back(here / name))
+        yield here, sorted(name for name in names if not name.startswith(hidden))
+
+
+def _leads_back(folder: Path) -> bool:
+    return folder.is_symlink() and any(map(folder.samefile, folder.parents))

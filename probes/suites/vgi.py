@@ -6,7 +6,7 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from trajprobe.models.weights import hub_snapshot
-from trajprobe.probes.media import IMAGE_SUFFIXES
+from trajprobe.probes.media import IMAGE_SUFFIXES, check_file, reading
 from trajprobe.probes.records import Criteria, Rules
 from trajprobe.probes.suites.instance import (
     NO_LEVEL,
@@ -20,6 +20,7 @@ from trajprobe.probes.suites.instance import (
     source_of,
     walk,
 )
+from trajprobe.probes.suites.names import folded
 from trajprobe.probes.suites.vgi_rubric import RubricFile, as_text
 from trajprobe.probes.suites.vgi_tasks import WINDOWS_SEE
 
@@ -45,7 +46,7 @@ def vgi_entries(root: Path, rules: Rules | None, wanted: Iterable[str]) -> list[
     tasks: dict[str, _Task] = {}
     for folder in folders:
         task = _Task(folder, rules)
-        if (other := tasks.setdefault(task.name, task)) is not task:
+        if (other := tasks.setdefault(folded(task.name), task)) is not task:
             raise ValueError(f"{other.folder} and {folder} are the same task; keep one")
     entries, chosen = {task: task.entries() for task in tasks.values()}, {name.lower() for name in wanted}
     for task, found in entries.items():
@@ -94,7 +95,7 @@ class _Task:
             {
                 "completeness": required_text(self._spec("_completeness_judge.txt")),
                 "description": "\n\n".join(filter(None, descriptions)) or None,
-                "reference": source_of(reference.read_bytes(), "") if reference else None,
+                "reference": source_of(_content(reference), "") if reference else None,
                 # An answer that stands in for the checklist is all that the windows have to go by.
                 "windows_see": [
                     part for part, tasks in WINDOWS_SEE.items() if task in tasks or (answer and part == "description")
@@ -106,7 +107,7 @@ class _Task:
             task=task,
             level=level,
             name=name,
-            source=source_of(image.read_bytes(), prompt),
+            source=source_of(_content(image), prompt),
             prompt=prompt,
             rubric=rubric,
             rules=self._rules,
@@ -135,6 +136,12 @@ class _Task:
         if not (path := self._find(*names)):
             raise ValueError(f"{self.folder / names[0]} is missing")
         return path
+
+
+def _content(image: Path) -> bytes:
+    with reading("image", image):
+        check_file(image)
+        return image.read_bytes()
 
 
 def _description(path: Path) -> str:

@@ -48,11 +48,9 @@ def load_film(path: Path, rates: Iterable[float]) -> Film:
         return Film([0], {0: image_jpeg(read_image(path))})
     rates, times, jpegs = set(rates), list[float](), dict[int, bytes]()
     ending: deque[tuple[int, Frame]] = deque()  # a zoom on the last frame is off the grid, and known only at the end
-    for number, frame in enumerate(read_timed(path)):
-        if frame.time > MAX_SECONDS:
-            raise ValueError(f"{path.name} is longer than a VLM rater's limit of {MAX_SECONDS} s")
+    for number, frame in enumerate(read_timed(path, MAX_SECONDS)):
         if times and frame.time < times[-1]:
-            raise ValueError(f"the timestamps of {path.name} run backwards")
+            raise ValueError(f"the timestamps of {path} run backwards")
         if not times or any(int((frame.time + SLACK) * fps) > int((times[-1] + SLACK) * fps) for fps in rates):
             jpegs[number] = _jpeg(Image.fromarray(frame.rgb(FRAME_SIDE)))
         times.append(frame.time)
