@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from trajprobe.models.checks import Check, Suspect, levels, relative, worst
-from trajprobe.models.decoding import Decoder
+from trajprobe.models.decoding import Decoder, is_out_of_memory
 from trajprobe.models.errors import first_line
 from trajprobe.models.fast.choice import OFF, Speed
 from trajprobe.models.generator import Generator, Shot
@@ -101,7 +101,7 @@ class Proof:
         with self._stage("video", "model"):
             _finite(torch.from_numpy(floats), "pixels")
         video = (floats * 255).round().astype(np.uint8)
-        error = levels(generator.decoder.one(latents), video)
+        error = levels(_decoded(generator.decoder, latents), video)
         what = "the last snapshot against the pipeline's own video, levels of 255"
         self._add(Check("video", "tracing", what, error, VIDEO_LEVELS))
         return latents, video
@@ -110,7 +110,7 @@ class Proof:
         """The first frames. The streaming decoder has no tiles, and blending them changes more than rounding does."""
         self._pipe.vae.disable_tiling()
         try:
-            return Decoder(self._generator.adapter, stock=True).one(latents[:, :, :UNTILED_LATENTS])
+            return _decoded(self._generator.decoder, latents[:, :, :UNTILED_LATENTS])
         finally:
             self._pipe.vae.enable_tiling()
             self._pipe.maybe_free_model_hooks()
@@ -147,9 +147,9 @@ class Proof:
     def _decode(self, latents: torch.Tensor, whole: np.ndarray) -> None:
         """`whole` is what the stock VAE makes of the latents, or of their first frames, without tiles."""
         decoder = self._generator.decoder
-        decoder.one(latents.flip(-1))  # waits for the compiler, and must leave nothing behind
+        _decoded(decoder, latents.flip(-1))  # waits for the compiler, and must leave nothing behind
         began = time.perf_counter()
-        ours = decoder.one(latents)
+        ours = _decoded(decoder, latents)
         self.decode_seconds = time.perf_counter() - began
         if decoder.name != OFF:
             tolerance = DECODER_LEVELS["float32" if "float32" in decoder.name else "half"]
@@ -193,7 +193,7 @@ class Proof:
             failed = Check(
                 name, suspect, "no later check was made", error=f"{type(error).__name__}: {first_line(error)}"
             )
-            self._add(replace(failed, suspect="memory") if isinstance(error, torch.OutOfMemoryError) else failed)
+            self._add(replace(failed, suspect="memory") if is_out_of_memory(error) else failed)
             raise _Stopped from error
 
     def _add(self, check: Check) -> None:
@@ -203,6 +203,14 @@ class Proof:
 
 class _Stopped(Exception):
     pass
+
+
+def _decoded(decoder: Decoder, latents: torch.Tensor) -> np.ndarray:
+    """Short of memory, a decoder turns to tiles, whose picture cannot be held to a tolerance."""
+    name, video = decoder.name, decoder.one(latents)
+    if decoder.name != name:
+        raise MemoryError(f"the video could be decoded only as {decoder.name}")
+    return video
 
 
 def _finite(values: torch.Tensor, name: str) -> torch.Tensor:

@@ -6,7 +6,6 @@ import torch
 
 from trajprobe.models.catalog import Model
 from trajprobe.models.needs import GB, WEIGHT_BYTES, Offload, choose_offload, ram_shortage, working_memory
-from trajprobe.models.needs import require_disk as require_disk
 from trajprobe.models.ram import main_memory
 
 

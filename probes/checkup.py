@@ -29,7 +29,7 @@ ADVICE: dict["Suspect", str] = {
     "tracing": "The snapshots cannot be trusted here, even with --stock. Run no study, and report this output.",
     "fast paths": "Give --stock to your studies. `doctor` with --no-compile or --attention native may pass, "
     "and those options are then enough. Please report this output.",
-    "memory": "The GPU ran out of memory. Try the next --offload, or a smaller --size or --frames.",
+    "memory": "Memory ran out. Try the next --offload, or a smaller --size or --frames.",
 }
 
 
@@ -98,7 +98,7 @@ def checkup(
         from trajprobe.models.generator import Shot
         from trajprobe.models.proof import Proof
 
-    sampling, small = plan.settings.sampling, plan.folder is not None and weights.is_small(plan.folder)
+    sampling, small = plan.settings.sampling, plan.small
     width, height = model.frame_size(plan.settings.size, model.choose_size(size)[1].size)
     where = resources.choose_device(model, small, device)
     placement = resources.place(model, small, where, sampling.dtype, width * height, frames or model.frames, offload)

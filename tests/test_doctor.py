@@ -1,5 +1,6 @@
 """The doctor passes correct models, fails planted faults, and survives a broken installation."""
 
+import gc
 import json
 import math
 import os
@@ -10,6 +11,7 @@ import subprocess
 import sys
 import time
 from contextlib import nullcontext
+from dataclasses import replace
 
 import pytest
 import torch
@@ -21,13 +23,24 @@ from typer.testing import CliRunner
 
 from trajprobe.cli_doctor import doctor
 from trajprobe.hooks import tap
-from trajprobe.models import inquiry
+from trajprobe.models import decoding, inquiry
+from trajprobe.models.catalog import MODELS
 from trajprobe.models.fast import conditions, decoder, hunyuan_blocks, support, wan_blocks
 from trajprobe.models.ram import Ram
 from trajprobe.models.wan import Wan
 from trajprobe.probes import apart, survey
 
 HUNYUAN = "hunyuanvideo-1.5"
+
+
+@pytest.fixture(autouse=True)
+def short_cuts(monkeypatch):
+    """Padding the prompts, filling a batch and collecting garbage would take most of the time."""
+    for name, model in MODELS.items():
+        monkeypatch.setitem(
+            MODELS, name, replace(model, text_tokens=min(model.text_tokens, 48), batch=min(model.batch, 2))
+        )
+    monkeypatch.setattr(gc, "collect", lambda: 0)
 
 
 def run(options):
@@ -155,8 +168,10 @@ def test_conditions_left_over_from_another_image_fail(checkup, monkeypatch):
     assert checkup("wan2.2", "--dtype float32")["failed"] == ["conditions"]
 
 
-@pytest.mark.parametrize("model", ["wan2.2", HUNYUAN])
-@pytest.mark.parametrize("fault", [lambda piece: piece.roll(1, 2), lambda piece: piece * math.nan])
+@pytest.mark.parametrize(
+    ("model", "fault"),
+    [("wan2.2", lambda x: x.roll(1, 2)), (HUNYUAN, lambda x: x.flip(1)), ("wan2.2-5b", lambda x: x * math.nan)],
+)
 def test_a_wrong_decoder_fails(checkup, monkeypatch, model, fault):
     changed(monkeypatch, decoder, "stream", lambda pieces, *_: map(fault, pieces))
     found = checkup(model)
@@ -185,6 +200,26 @@ def test_running_out_of_memory_is_a_failure_with_its_own_advice(checkup, monkeyp
     found = checkup("wan2.2")
     assert found["failed"] == ["fast paths"]
     assert "--offload" in found["advice"][0]
+
+
+def test_a_decoder_that_needs_tiles_is_short_of_memory_and_not_wrong(checkup, monkeypatch):
+    def stream(*_, **__):
+        raise torch.OutOfMemoryError("CUDA out of memory")
+
+    monkeypatch.setattr(decoder, "stream", stream)
+    monkeypatch.setattr(decoding, "TILES", (32,))
+    found = checkup("wan2.2", "--size 48x16")
+    assert (found["failed"], found["advice"][0][:15]) == (["decoder"], "Memory ran out.")
+    assert "tiles" in found["checks"][-1]["error"]
+
+
+def test_a_tiling_vae_is_compared_without_its_tiles(checkup, monkeypatch):
+    def tiling(adapter, *_):
+        adapter.pipe.vae.enable_tiling(32, 32, 24, 24)
+        return adapter
+
+    changed(monkeypatch, Wan, "load", tiling)
+    assert checkup("wan2.2", "--size 48x16 --frames 21 --dtype float32")["failed"] == []
 
 
 @pytest.mark.parametrize(("options", "message"), [("--size 720p", "needs --model"), ("--model sora", "unknown model")])
