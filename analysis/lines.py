@@ -2,7 +2,7 @@
 
 Most of a rule reading is its lists of points, which matter only where two wrong answers differ. Where these are
 spelled as RunFolder.log spells them, a pattern checks them, and they stay text until they are asked for.
-A line in any other spelling is validated whole.
+A line in any other spelling is validated whole. Where a checksum vouches for them, they need only be found.
 """
 
 import re
@@ -16,7 +16,9 @@ from trajprobe.probes.records import Rating, Reading
 
 _POINT = rb"\[[0-9]\.[0-9]++,[0-9]\.[0-9]++\]"
 _LIST = rb"\[(?:%s(?:,%s)*)?\]" % (_POINT, _POINT)
-_POINTS = re.compile(rb',"places":(%s),"fringe":(%s)(?=,"tolerance":)' % (_LIST, _LIST))
+_POINTS, _CHECKED_POINTS = (
+    re.compile(rb',"places":(%s),"fringe":(%s)(?=,"tolerance":)' % (one, one)) for one in (_LIST, rb'\[[^"]*')
+)
 
 
 class BriefReading:
@@ -50,8 +52,8 @@ class Line:
 
     __slots__ = ("comparison", "error", "judgement", "key", "rater", "reading", "time")
 
-    def __init__(self, text: bytes) -> None:
-        if points := _POINTS.search(text):
+    def __init__(self, text: bytes, pattern: re.Pattern[bytes] = _POINTS) -> None:
+        if points := pattern.search(text):
             text = text[: points.start()] + text[points.end() :]
         rating: Rating = Rating.__pydantic_validator__.validate_json(text)
         self.key, self.rater, self.time, self.error = rating.key, rating.rater, rating.time, rating.error
@@ -62,6 +64,10 @@ class Line:
     @property
     def taken_back(self) -> bool:
         return self.error is None and not (self.reading or self.comparison or self.judgement)
+
+
+def checked_line(text: bytes) -> Line:
+    return Line(text, _CHECKED_POINTS)
 
 
 @lru_cache(maxsize=4096)

@@ -111,7 +111,7 @@ class SampleRows:
         self.digests, self._names = (clips.clips, clips.names) if clips and instance else ({}, {})
         if instance:
             self.instance, self._rule_key = instance
-        self._clips, self.unlisted, self.undecoded = clips, isinstance(clips, FoundClips), False
+        self._clips, self.unlisted, self.undecoded = clips, type(clips) is FoundClips, False
         self._absent: Row | None = None
         self.gaps: list[Row] = []
         self._lines = {step: self._find("state", step) for step in source.captured}

@@ -8,7 +8,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from trajprobe.analysis.lines import Line
+from trajprobe.analysis.lines import Line, checked_line
 from trajprobe.analysis.rows import SCORE_COLUMNS, Pair, Row, SampleRows, sample_rows
 from trajprobe.hooks.steps import StepChoice, choose_steps
 from trajprobe.probes.collector import collector_paused
@@ -101,7 +101,7 @@ def load_run(path: str | Path, rater: str | None = None, at: StepChoice = None) 
     """
     folder = RunFolder(Path(path))
     record = stored = folder.record()
-    lines = {key: line for key, line in folder.newest(Line).items() if not line.taken_back}
+    lines = {key: line for key, line in folder.newest(Line, checked_line).items() if not line.taken_back}
     logged = {line.rater for line in lines.values()}
     names = [*sorted(name for name in logged if name.startswith(("rules/", PERSON))), *record.raters]
     if rater:

@@ -8,7 +8,7 @@ import re
 from codecs import BOM_UTF8
 from zlib import crc32
 
-_FIELD = re.compile(rb'\{\s*"crc32": ?"([0-9a-f]{8})",')
+_FIELD = re.compile(rb'(?:%s)?\{\s*"crc32": ?"([0-9a-f]{8})",' % BOM_UTF8)
 
 
 class Mismatch(ValueError):
@@ -25,9 +25,13 @@ def sealed(text: bytes) -> bytes:
 
 def unsealed(text: bytes) -> bytes:
     """The object without its checksum, which must match if it has one."""
-    text = text.removeprefix(BOM_UTF8)
+    return checked(text) or text.removeprefix(BOM_UTF8)
+
+
+def checked(text: bytes) -> bytes | None:
+    """The same, but None if it has no checksum."""
     if not (field := _FIELD.match(text)):
-        return text
+        return None
     fields = text[field.end() :]
     if int(field[1], 16) != _checksum(fields):
         raise Mismatch

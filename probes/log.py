@@ -9,7 +9,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Protocol, TypeVar
 
-from trajprobe.probes.checksum import Mismatch, sealed, unsealed
+from trajprobe.probes.checksum import Mismatch, checked, sealed, unsealed
 from trajprobe.probes.records import Rating
 
 _BUFFER = 1 << 20
@@ -43,11 +43,11 @@ class Log:
     def files(self) -> list[Path]:
         return sorted(self._folder.glob("[!.]*.jsonl"))
 
-    def newest(self, parse: Callable[[bytes], L]) -> dict[str, L]:
-        """The newest line for each key."""
+    def newest(self, parse: Callable[[bytes], L], parse_checked: Callable[[bytes], L]) -> dict[str, L]:
+        """The newest line for each key. `parse_checked` gets those whose checksum shows them to be as written."""
         found: dict[str, L] = {}
         for path in self.files():
-            for one in _lines(path, parse):
+            for one in _lines(path, parse, parse_checked):
                 if one.key not in found or found[one.key].time <= one.time:
                     found[one.key] = one
         return found
@@ -69,7 +69,7 @@ class Log:
         return self._folder / f"{uuid.uuid4().hex}.jsonl"
 
 
-def _lines(path: Path, parse: Callable[[bytes], L]) -> Iterator[L]:
+def _lines(path: Path, parse: Callable[[bytes], L], parse_checked: Callable[[bytes], L]) -> Iterator[L]:
     """A last line without its end is being written, or was cut off by a crash, and is passed over."""
     if not path.is_file():
         raise ValueError(f"{path} is damaged: it is not a file; delete it {_RATE_AGAIN}")
@@ -79,7 +79,7 @@ def _lines(path: Path, parse: Callable[[bytes], L]) -> Iterator[L]:
             if not line.endswith(b"\n"):
                 break
             try:
-                yield parse(unsealed(line))
+                yield parse_checked(text) if (text := checked(line)) else parse(unsealed(line))
             except ValueError as error:
                 if not line.isspace():
                     damaged.append(number)

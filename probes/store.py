@@ -286,8 +286,8 @@ class RunFolder:
     def ratings(self) -> dict[str, Rating]:
         return self.newest(Rating.model_validate_json)
 
-    def newest(self, parse: Callable[[bytes], L]) -> dict[str, L]:
-        return self._log.newest(parse)
+    def newest(self, parse: Callable[[bytes], L], parse_checked: Callable[[bytes], L] | None = None) -> dict[str, L]:
+        return self._log.newest(parse, parse_checked or parse)
 
     def log(self, key: str, rater: str, *, time: datetime | None = None, sync: bool = False, **result: Any) -> Rating:
         """`result` is one of Rating's: reading, comparison, judgement or error. `sync` waits for the disk."""

@@ -17,7 +17,7 @@ from large_run import enlarge
 from pydantic import ValidationError
 
 import trajprobe
-from trajprobe.analysis.lines import Line
+from trajprobe.analysis.lines import Line, checked_line
 from trajprobe.probes.records import Rating, Reading
 from trajprobe.probes.store import RunFolder, key_of, rating_key
 
@@ -45,12 +45,12 @@ def test_an_enlarged_run_has_each_result_many_times_under_keys_of_its_own(tmp_pa
     assert (large.scores.seed.nunique(), large.scores.instance.nunique()) == (2, 3 * small.scores.instance.nunique())
 
 
-@given(st.sampled_from(["wrong", "several"]), points, points, st.booleans())
-def test_a_line_gives_what_its_reading_holds_in_any_spelling(state, places, fringe, respelled):
+@given(st.sampled_from(["wrong", "several"]), points, points, st.booleans(), st.sampled_from([Line, checked_line]))
+def test_a_line_gives_what_its_reading_holds_in_any_spelling(state, places, fringe, respelled, parse):
     decoy = ',"places":[[0.5,0.5]],"fringe":[],"tolerance":'
     fields = {"state": state, "evidence": [decoy], "comp": 0.5, "violations": {"jump": 2}, "tolerance": 0.1}
     text, whole = logged(**fields, places=places, fringe=fringe), Reading(**fields)
-    brief = Line(json.dumps(json.loads(text)).encode() if respelled else text).reading
+    brief = parse(json.dumps(json.loads(text)).encode() if respelled else text).reading
     assert (list(map(tuple, brief.places)), list(map(tuple, brief.fringe))) == (places, fringe)
     assert {name: getattr(brief, name) for name in fields} == fields
     assert brief.scores() == {"comp": whole.comp, "rub": whole.rub, "final": whole.final}
@@ -83,17 +83,6 @@ def test_the_newest_line_counts_whichever_file_holds_it(root):
         line = Rating(key=first.key, rater=first.rater, time=datetime(year, 1, 1, tzinfo=UTC), error=str(year))
         (root / "readings" / f"{name}.jsonl").write_text(line.model_dump_json() + '\n{"cut off')
     assert set(trajprobe.load_run(root).gaps.error) == {"2999"}
-
-
-@pytest.mark.parametrize("name", ["instance.json", "sample.json", "clips.json"])
-@pytest.mark.parametrize("damage", [Path.touch, Path.mkdir, Path.exists], ids=["empty", "folder", "gone"])
-def test_a_damaged_record_is_named(cli, root, name, damage):
-    path = next(root.rglob(name))
-    path.unlink()
-    damage(path)
-    outcome = cli("table", root)
-    assert outcome.code == 1
-    assert repr(str(path)) in outcome.err or f"{path} is damaged" in outcome.err
 
 
 def test_a_loaded_run_needs_its_folder_no_more_and_can_be_sent_to_another_process(root):

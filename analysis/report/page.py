@@ -4,6 +4,7 @@ import base64
 import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -86,16 +87,7 @@ def render(pool: Pool, homes: dict[Member, Path]) -> str:
     pair = replace(pool, paired=True)
     script = (_HERE / "report.js").read_text(encoding="utf-8")
     prompts = list(dict.fromkeys(track.prompt for track in pool.tracks))
-    pages = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(_HERE),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    pages.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    pages.tests["estimate"] = lambda cell: isinstance(cell, Estimate)
-    return pages.get_template("report.html").render(
+    return _template().render(
         mark=MARK,
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
@@ -120,6 +112,20 @@ def render(pool: Pool, homes: dict[Member, Path]) -> str:
         settings=(settings := [_settings(member) for member in pool.members]),
         setting_names=list(dict.fromkeys(name for one in settings for name in one)),
     )
+
+
+@cache
+def _template() -> jinja2.Template:
+    pages = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_HERE),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    pages.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    pages.tests["estimate"] = lambda cell: isinstance(cell, Estimate)
+    return pages.get_template("report.html")
 
 
 def _sample_rows(pool: Pool, bases: dict[Member, str], prompts: list[str]) -> Iterable[dict[str, Any]]:
