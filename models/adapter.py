@@ -21,6 +21,7 @@ class Adapter(ABC):
 
     pipelines: ClassVar[tuple[type, ...]]
     vae_class: ClassVar[Any]
+    lean_tile: ClassVar[int]  # the largest tiles in which the stock VAE needs less than the streaming decoder
     text_encoders: ClassVar[tuple[str, ...]]
     fast_transformer: ClassVar[str]  # what `accelerate` does, for the record
 

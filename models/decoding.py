@@ -110,7 +110,7 @@ class Decoder:
 
     def _leaner(self) -> tuple[_Way, str] | None:
         way, vae = self._way, self._vae
-        count, _, _, *sides = self._shape or (self.at_once, 0, 0, TILES[0], TILES[0])
+        count, _, _, *sides = self._shape or (self.at_once, 0, 0, 0, 0)
         if not way.single_videos and min(count, self.at_once) > 1:
             return replace(way, single_videos=True), "one snapshot at a time"
         if not (way.single_frames or way.tile or self._stock):
@@ -122,7 +122,8 @@ class Decoder:
         span = way.tile or max(sides) * self._adapter.pipe.vae_scale_factor_spatial
         if self._stock and vae.use_tiling:
             span = min(span, max(vae.tile_sample_min_height, vae.tile_sample_min_width))
-        if tile := next((side for side in TILES if side < span), None):
+        helpful = (side for side in TILES if side < span and (self._stock or side <= self._adapter.lean_tile))
+        if tile := next(helpful, None):
             return replace(way, tile=tile), f"with the stock VAE in tiles of {tile} pixels, which changes the picture"
         return None
 
@@ -134,6 +135,8 @@ class Decoder:
         vae = copy.copy(self._vae)
         if self._way.tile:
             self._adapter.tile(vae, self._way.tile)
+            # Tiles are joined in main memory: that takes over four times the video's size, however small they are.
+            vars(vae)["decoder"] = lambda *inputs, **options: self._vae.decoder(*inputs, **options).cpu()
         scaled = self._adapter.denormalise(latents.to(self._device, vae.dtype))
         return _pixels(vae.decode(scaled, return_dict=False)[0]).movedim(1, -1).contiguous().cpu().numpy()
 

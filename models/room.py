@@ -10,7 +10,7 @@ import torch
 
 from trajprobe.models.ram import main_memory
 
-_SPARE_RAM = 8e9  # bytes, for a sample's videos while the parts are in main memory
+_SPARE_RAM = 10e9  # bytes, for a sample's videos and tiles while the parts are in main memory
 _SIGNS = (
     "out of memory",  # the CUDA runtime and driver, Triton and MPS
     "DefaultCPUAllocator",

@@ -18,6 +18,7 @@ from trajprobe.models.fast.support import Compiler
 class Wan(Adapter):
     pipelines = (WanImageToVideoPipeline, WanPipeline)
     vae_class = AutoencoderKLWan
+    lean_tile = 256
     text_encoders = ("text_encoder",)
     fast_transformer = "lean modulation"
 

@@ -13,8 +13,6 @@ from meters import counted_peak, decibels
 from torch.nn import functional
 
 import trajprobe
-from trajprobe.models.decoding import Decoder
-from trajprobe.models.families import adapter_for
 from trajprobe.models.fast import decoder, layers, winograd
 from trajprobe.models.fast.scratch import Scratch
 from trajprobe.models.fast.support import Compiler
@@ -58,11 +56,17 @@ def pipe(tiny_weights):
 
 @pytest.mark.parametrize("kind", VAES)
 @settings(max_examples=8)
-@given(batch=st.integers(1, 2), frames=st.integers(1, 11), height=st.integers(1, 3), width=st.integers(1, 5))
-def test_float32_is_within_1e_4_of_stock(kind, batch, frames, height, width):
+@given(
+    batch=st.integers(1, 2),
+    frames=st.integers(1, 11),
+    height=st.integers(1, 3),
+    width=st.integers(1, 5),
+    single=st.booleans(),
+)
+def test_float32_is_within_1e_4_of_stock(kind, batch, frames, height, width, single):
     vae, latents = vae_of(kind), latents_of(batch, 4, frames, height, width)
     stock = torch.cat([vae.decode(one).sample for one in latents.split(1)]).clamp(-1, 1)
-    assert (streamed(vae, latents) - stock).abs().max() < 1e-4
+    assert (streamed(vae, latents, single_frames=single) - stock).abs().max() < 1e-4
 
 
 @pytest.mark.parametrize("kind", VAES)
@@ -137,22 +141,12 @@ def test_a_changed_vae_or_an_unknown_diffusers_gets_the_stock_decoder(pipe, monk
     assert np.array_equal(video, trajprobe.decode(pipe, latents_of(4, 2, 2, 2), stock=True))
 
 
-def test_a_tiled_vae_is_used_only_when_memory_runs_out(pipe, monkeypatch):
-    def run_out(*_):
-        raise torch.OutOfMemoryError
-
+def test_frames_are_decoded_whole_though_the_vae_has_tiling_on(pipe):
     latents = latents_of(4, 1, 6, 6)
-    whole, in_use = trajprobe.decode(pipe, latents), Decoder(adapter_for(pipe))
+    whole = trajprobe.decode(pipe, latents)
     pipe.vae.enable_tiling(32, 32, 16, 16)
-    assert np.array_equal(in_use.one(latents), whole)
-    monkeypatch.setattr(decoder, "stream", run_out)
-    with pytest.raises(torch.OutOfMemoryError):  # its videos must all be alike
-        in_use.one(latents)
-    with pytest.warns(UserWarning, match="do not fit in memory"):
-        assert np.array_equal(trajprobe.decode(pipe, latents), trajprobe.decode(pipe, latents, stock=True))
-    pipe.vae.disable_tiling()
-    with pytest.raises(torch.OutOfMemoryError):
-        trajprobe.decode(pipe, latents)
+    assert np.array_equal(trajprobe.decode(pipe, latents), whole)
+    assert not np.array_equal(trajprobe.decode(pipe, latents, stock=True), whole)
 
 
 @pytest.mark.parametrize("stock", [False, True])
