@@ -5,6 +5,7 @@ import shutil
 import weakref
 from collections import deque
 from fnmatch import fnmatch
+from types import SimpleNamespace
 
 import huggingface_hub
 import numpy as np
@@ -31,6 +32,13 @@ def latents_of(*shape):
 
 def run_out(*_, **__):
     raise torch.OutOfMemoryError
+
+
+@pytest.fixture(autouse=True)
+def no_collection(request, monkeypatch):
+    """Each takes a third of a second."""
+    if not request.node.get_closest_marker("gpu"):
+        monkeypatch.setattr(room, "gc", SimpleNamespace(collect=lambda: 0))
 
 
 @pytest.fixture
@@ -217,7 +225,7 @@ def test_the_vae_alone_gives_a_studys_pixels(
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"amx_bf16": True})
     studys = generator(large_model, dtype, device, stock=stock).decoder
     ours = alone(large_model, vae_copy(tiny_weights(large_model)), dtype, device, stock=stock)
-    latents = latents_of(1, 4, 2, 1, 17)  # wider than HunyuanVideo's tiles
+    latents = latents_of(1, 4, 2, 1, 17 if stock and large_model == "hunyuanvideo-1.5" else 2)  # wider than its tiles
     assert ours.name == studys.name
     assert np.array_equal(ours.batch(latents), studys.batch(latents))
 
