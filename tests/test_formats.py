@@ -48,7 +48,7 @@ def test_every_command_refuses_a_newer_format_and_writes_nothing(cli, server):
     before = files()
     commands = {one.name or one.callback.__name__ for one in app.registered_commands} - {"read", "doctor"}
     lines = {"compare": "moved moved", "export": "moved exported"}
-    lines |= {"score": "videos --suite suite --out moved", "import": "steps --at 1,2 --out moved"}
+    lines |= {"score": "videos --suite suite --out moved", "import": "steps --at 1,2 --prompt Solve --out moved"}
     rating = ["--out moved", "rate moved", *(f"{name} {lines[name]}" for name in ("score", "import"))]
     for line in [
         "--out moved",
