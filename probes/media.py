@@ -4,7 +4,6 @@ import io
 import itertools
 import os
 import stat
-import struct
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -50,7 +49,7 @@ def reading(kind: str, path: Path) -> Iterator[None]:
     """Whatever the libraries find wrong with the file becomes a ValueError that names it."""
     try:
         yield
-    except (av.FFmpegError, OSError, SyntaxError, ValueError, struct.error, Image.DecompressionBombError) as error:
+    except Exception as error:  # on damage, Pillow also raises IndexError, RuntimeError and more
         raise ValueError(f"cannot read the {kind} {path}: {getattr(error, 'strerror', None) or error}") from error
 
 
@@ -252,8 +251,9 @@ def write_video(path: str | Path, frames: Iterable[np.ndarray], fps: float) -> N
     """Near-lossless H.264 that browsers play. Sides must be even."""
     first = next(frames := iter(frames))
     with Path(path).open("wb") as file, av.open(file, "w", format="mp4") as container:
-        # A fixed thread count makes the bytes the same on every machine with this encoder.
-        options = {"crf": "12", "preset": "veryfast", "threads": str(_threads(len(first), 4))}
+        # Both make the bytes the same each time, and on every machine. With AVX-512, x264's defaults do not.
+        repeatable = {"threads": str(_threads(len(first), 4)), "x264-params": "cpu-independent=1"}
+        options = {"crf": "12", "preset": "veryfast", **repeatable}
         stream = container.add_stream("libx264", rate=round(fps), options=options)
         codec = stream.codec_context
         codec.height, codec.width = first.shape[:2]

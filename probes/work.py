@@ -1,6 +1,5 @@
 """One worker: load what it needs, and make samples until none is left for it. Torch is imported only then."""
 
-import gc
 import socket
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -44,7 +43,6 @@ def _make(share: Share, machine: "Machine | None", rate: Callable[[Sample], None
     folder = fetch_weights(run, plan)
     with collector_paused():
         loading.import_quietly()
-        from trajprobe.models.decoding_alone import load_decoder
         from trajprobe.probes.capture import Camera
         from trajprobe.probes.darkroom import Darkroom
         from trajprobe.probes.loop import make_samples, works_apart
@@ -55,9 +53,8 @@ def _make(share: Share, machine: "Machine | None", rate: Callable[[Sample], None
         generator = loading.load_generator(plan.model, folder, sampling, placement, speed, prompts, say)
     apart, darkroom = works_apart(plan.model, placement.device, generator.decoder.name), None
     if todo.decode:
-        # Short of memory a decoder calls its VAE, which cannot encode for another thread meanwhile.
-        decoder = load_decoder(plan.model, folder, sampling, "cpu", speed, say) if apart else generator.decoder
-        darkroom = Darkroom(run, plan.model, plan.settings, decoder, rate, keep_latents=share.setup.keep_latents)
+        keep = share.setup.keep_latents
+        darkroom = Darkroom(run, plan.model, plan.settings, generator.decoder, rate, keep_latents=keep)
     claims = Claims(run, todo.order(share.rank, share.workers), partial(todo.is_open, run))
     make_samples(run, claims, Camera(run, plan, generator), darkroom, say, report, apart=apart)
 
@@ -88,7 +85,6 @@ def raters(run: RunFolder, wanted: bool, samples: int) -> AbstractContextManager
 
 def free_memory() -> None:
     """A local VLM may need the GPU next."""
-    import torch
+    from trajprobe.models.room import free_caches
 
-    gc.collect()
-    torch.cuda.empty_cache()
+    free_caches()

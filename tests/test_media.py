@@ -193,6 +193,19 @@ def test_checksums_let_no_damage_through(harm, tmp_path):
         assert pixels(path) in (None, sound), seed
 
 
+def test_most_garbage_within_a_vp9_frame_is_noticed(tmp_path):
+    path = save(tmp_path / "a.webm", FRAMES[:4], *FORMS["vp9.webm"])
+    content, refused = path.read_bytes(), 0
+    with av.open(path) as container:
+        first = next(container.demux())
+    for seed in range(30):
+        rng = np.random.default_rng(seed)
+        place = first.pos + rng.integers(40, first.size // 2)
+        path.write_bytes(content[:place] + rng.bytes(16) + content[place + 16 :])
+        refused += pixels(path) is None
+    assert refused > 15
+
+
 def test_a_webm_with_a_lost_frame_or_an_unfinished_end_is_an_error(tmp_path):
     path = save(tmp_path / "a.webm", FRAMES, "libvpx")
     content = path.read_bytes()

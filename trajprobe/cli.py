@@ -81,6 +81,7 @@ def study(
     from trajprobe.probes.launch.choice import choose_engine
     from trajprobe.probes.plan import make_plan
     from trajprobe.probes.share import Setup
+    from trajprobe.study_flow import StudyFlow
 
     if capture_only and drop_latents:
         raise ValueError("--capture-only makes nothing but latents; give --drop-latents to `decode`")
@@ -101,7 +102,8 @@ def study(
         shift=shift,
         dtype=dtype,
     )
-    _flow(out or Path("runs", plan.model.name), rating, dry_run).study(plan, setup, engine, decode=not capture_only)
+    flow = StudyFlow(out or Path("runs", plan.model.name), rating, dry_run)
+    flow.study(plan, setup, engine, decode=not capture_only)
 
 
 @app.command()
@@ -118,8 +120,9 @@ def decode(
 ) -> None:
     """Decode captured samples with the model's VAE alone, rate them and report."""
     from trajprobe.probes.share import Setup
+    from trajprobe.study_flow import StudyFlow
 
-    _flow(run, rating, dry_run).decode(weights, Setup(device, None, Speed(stock), not drop_latents))
+    StudyFlow(run, rating, dry_run).decode(weights, Setup(device, None, Speed(stock), not drop_latents))
 
 
 @app.command()
@@ -231,10 +234,8 @@ def _suite(options: Group, **more: Any) -> "SuiteChoice":
 
 def _flow(out: Path, rating: Group, dry_run: bool) -> "Flow":
     from trajprobe.flows import Flow
-    from trajprobe.probes.store import RunFolder
-    from trajprobe.probes.vlm.options import RaterChoice
 
-    return Flow(RunFolder(out), RaterChoice(**rating), dry_run=dry_run)
+    return Flow(out, rating, dry_run)
 
 
 def main() -> None:

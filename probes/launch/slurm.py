@@ -27,6 +27,7 @@ from trajprobe.probes.store import key_of
 DEFAULT_MINUTES = 240
 WARNING_SECONDS = 60  # before the time limit. Slurm may send it up to a minute earlier still
 _LONGEST_POLL = 60
+_KEYS = ("_API_KEY", "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN")
 _OURS = ("job-name", "array", "output", "error", "signal", "time", "partition", "nodes", "ntasks", "ntasks-per-node")
 _CAUSES = re.compile(r"^(worker \d+(: stopped| was ended|: Stopping).*|Not requeued.*|slurmstepd: error.*)$", re.M)
 
@@ -165,12 +166,12 @@ def _ask(program: str, *options: str) -> str:
 
 @contextmanager
 def _job_environment() -> Iterator[None]:
-    """Slurm stores a job's environment. Jobs call no VLM, and must not take after an allocation that we are in."""
+    """Slurm stores a job's environment. Jobs need no key, and must not take after an allocation that we are in."""
     nested = "SLURM_JOB_ID" in os.environ
     names = [
         name
         for name in os.environ
-        if name.endswith("_API_KEY") or (nested and name.startswith("SLURM_") and not name.startswith("SLURM_CONF"))
+        if name.endswith(_KEYS) or (nested and name.startswith("SLURM_") and not name.startswith("SLURM_CONF"))
     ]
     withheld = {name: os.environ.pop(name) for name in names}
     try:

@@ -27,8 +27,8 @@ _STRICTER = {"vp8": "libvpx", "vp9": "libvpx-vp9"}
 
 
 def check_frame(codec: str, data: bytes) -> None:
-    """Zeros are what a failed download or disk leaves. Those at a frame's end may be padding."""
-    if codec in _ZEROS and _ZEROS[codec] in data.rstrip(b"\0"):
+    """Zeros are what a failed download or disk leaves."""
+    if codec in _ZEROS and _ZEROS[codec] in data:
         raise ValueError("a frame is overwritten with zeros")
 
 
