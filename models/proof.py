@@ -25,7 +25,8 @@ from trajprobe.models.tracing import Snapshot, trace
 MARGIN = 3
 PASS_BOUNDS = {"float32": (1e-4, 1e-2), "bfloat16": (1e-2, 0.2)}
 X0_TOLERANCE = 1e-3
-CONDITIONS_TOLERANCE = {"float32": 1e-3, "bfloat16": 4e-3}  # a GPU encodes in TF32, with kernels chosen by batch size
+TF32_TOLERANCE = 1e-3  # a GPU may convolve in TF32, with kernels chosen by batch size
+CONDITIONS_TOLERANCE = {"float32": TF32_TOLERANCE, "bfloat16": 4e-3}
 VIDEO_LEVELS = 0.1
 DECODER_LEVELS = {"float32": 0.5, "half": 3.0}  # 54 dB and 39 dB
 UNTILED_LATENTS = 5  # without tiles, HunyuanVideo's stock decoder needs memory for all frames at once
@@ -129,7 +130,8 @@ class Proof:
             own = [index for index, one in enumerate(stock) if one.expert == expert]
             error, rounding = (worst(figures[index] for index in own) for figures in (errors, sensitivity))
             what = f"the worst of {len(own)} passes against stock, relative; rounding moves stock by {rounding:.2g}"
-            self._add(Check(expert, "fast paths", what, error, float(np.clip(MARGIN * rounding, *PASS_BOUNDS[dtype]))))
+            tolerance = max(MARGIN * rounding, 0 if generator.placement.device == "cpu" else TF32_TOLERANCE)
+            self._add(Check(expert, "fast paths", what, error, float(np.clip(tolerance, *PASS_BOUNDS[dtype]))))
 
     def _traced_sample(self, plain: torch.Tensor) -> None:
         generate = self._generator.generate

@@ -85,7 +85,7 @@ def checkup(
     asked: Speed,
     say: Callable[[str], None],
 ) -> Checkup:
-    """Says the plan, and each check as it is made. Unless `frames` is given, memory is planned for a study's clips."""
+    """Says the plan, and each check as it is made. Memory is planned for a study's clips."""
     model = find_model(name)
     options = {"steps": steps or STEPS, "size": size, "dtype": dtype}
     options["frames"] = min(FRAMES, model.frames) if frames is None else frames
@@ -101,7 +101,8 @@ def checkup(
     sampling, small = plan.settings.sampling, plan.small
     width, height = model.frame_size(plan.settings.size, model.choose_size(size)[1].size)
     where = resources.choose_device(model, small, device)
-    placement = resources.place(model, small, where, sampling.dtype, width * height, frames or model.frames, offload)
+    planned = max(sampling.frames, model.frames)  # a shorter clip's plan has no room for the stock decoder
+    placement = resources.place(model, small, where, sampling.dtype, width * height, planned, offload)
     speed, paths = plan_speed(asked, placement.device, sampling.dtype, small, None)
     folder = plan.folder or _fetch(plan, say)
     summary = {

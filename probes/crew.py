@@ -1,6 +1,7 @@
 """Several processes in one run. They meet only in lock files, whose locks end with the process that holds them."""
 
 import shutil
+import socket
 import time
 import uuid
 from collections import deque
@@ -18,7 +19,7 @@ from trajprobe.probes.store import RunFolder, key_of
 Role = Literal["worker", "command"]
 _PLACES = ("instances/*", "instances/*/*", "samples/*/*", "clips/*/*", "failures/*/*", "evidence", "calls/**")
 _CLAIMS = "shared/claims"
-_REPORT_SECONDS = 600  # `report` writes at the top without being present, and never takes this long over a file
+_STALE_SECONDS = 3600  # nobody is still writing what has not changed for this long
 
 
 @contextmanager
@@ -26,7 +27,7 @@ def present(run: RunFolder, role: Role, enter: Callable[[bool], None] = lambda a
     """Be known to the others. `enter` is told whether there are none, and nobody comes or goes while it runs."""
     with run.turn:
         enter(_tidy(run))
-        badge = run.lock(f"present/{role}-{uuid.uuid4().hex}")
+        badge = run.lock(f"present/{role}-{uuid.uuid4().hex}-{this_host()}")
         badge.acquire()
     try:
         yield
@@ -35,6 +36,10 @@ def present(run: RunFolder, role: Role, enter: Callable[[bool], None] = lambda a
             badge.release()
             Path(badge.lock_file).unlink(missing_ok=True)
             _tidy(run)
+
+
+def this_host() -> str:
+    return key_of(socket.gethostname())
 
 
 def workers_present(run: RunFolder) -> int:
@@ -72,7 +77,10 @@ def sole_rater(run: RunFolder, waiting: Callable[[], None] | None) -> Iterator[N
 
 
 class Claims:
-    """Hands out, in order, the samples that are still `wanted` and that no other worker has in hand."""
+    """Hands out, in order, the samples that are still `wanted` and that no other worker has in hand.
+
+    One that a worker died with comes last, so that it cannot keep the rest from ever being made.
+    """
 
     def __init__(self, run: RunFolder, samples: Iterable[Sample], wanted: Callable[[Sample], bool]) -> None:
         self._run, self._wanted = run, wanted
@@ -83,11 +91,17 @@ class Claims:
         """Those that are neither handed out nor known to be someone else's."""
         return len(self._untried)
 
+    def __iter__(self) -> Iterator[Sample]:
+        return iter(self._untried)
+
     def take(self, most: int) -> list[Sample]:
-        taken = self._from(self._untried, most)
-        return taken or self._from(self._busy, most)  # their workers may have died since
+        if taken := self._from(self._untried, most):
+            return taken
+        self._busy = deque(sorted(self._busy, key=self._taken_at))
+        return self._from(self._busy, most)  # their workers may have died since
 
     def release(self, sample: Sample) -> None:
+        self._mark(sample).unlink(missing_ok=True)
         self._held.pop(sample).release()
 
     def close(self) -> None:
@@ -101,14 +115,26 @@ class Claims:
                 break
             if not self._wanted(sample := samples.popleft()):
                 continue
-            if not _take(lock := self._run.lock(f"{_CLAIMS}/{key_of(sample.path)}")):
+            lock = self._run.lock(f"{_CLAIMS}/{key_of(sample.path)}")
+            if (samples is self._untried and self._taken_at(sample)) or not _take(lock):
                 self._busy.append(sample)
             elif self._wanted(sample):  # it may have been finished in between
                 self._held[sample] = lock
+                self._mark(sample).touch()
                 taken.append(sample)
             else:
                 lock.release()
         return taken
+
+    def _mark(self, sample: Sample) -> Path:
+        """It is there while a worker has the sample, and stays if that dies."""
+        return self._run.locks / f"taken-{key_of(sample.path)}"
+
+    def _taken_at(self, sample: Sample) -> int:
+        try:
+            return self._mark(sample).stat().st_mtime_ns
+        except FileNotFoundError:
+            return 0
 
 
 def _take(lock: BaseFileLock) -> bool:
@@ -131,12 +157,19 @@ def _tidy(run: RunFolder) -> bool:
     if any(_held(run, badge) for badge in badges):
         return False
     shutil.rmtree(run.locks / "shared", ignore_errors=True)
+    # `report` writes at the top without being present, and another machine's locks may not show here.
+    sure = all(badge.name.endswith(this_host()) for badge in badges)
     leftovers = [path for place in _PLACES for path in run.root.glob(f"{place}/{PARTIAL}*")] if badges else []
-    for path in run.root.glob(f"{PARTIAL}*"):
-        with suppress(FileNotFoundError):
-            leftovers += [path] * (time.time() - path.stat().st_mtime > _REPORT_SECONDS)
-    for path in leftovers:
+    spared = [path for path in leftovers if not (sure or _is_stale(path))]
+    for path in {*leftovers, *filter(_is_stale, run.root.glob(f"{PARTIAL}*"))}.difference(spared):
         discard(path)
-    for badge in badges:
+    for badge in () if spared else badges:
         badge.unlink(missing_ok=True)
     return True
+
+
+def _is_stale(path: Path) -> bool:
+    try:
+        return time.time() - path.stat().st_mtime > _STALE_SECONDS
+    except FileNotFoundError:
+        return False

@@ -1,8 +1,8 @@
 """Record the samples that fail, and tell when the fault is the run's and not theirs."""
 
 import re
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Literal
 
@@ -12,7 +12,7 @@ from trajprobe.probes.schema import describe
 from trajprobe.probes.store import RunFolder
 
 IN_A_ROW = 3
-IN_ALL, SHARE = 10, 0.25  # of the samples tried
+IN_ALL, SHARE = 10, 0.25  # of those tried
 
 
 class TooManyFailures(Exception):
@@ -20,11 +20,16 @@ class TooManyFailures(Exception):
 
 
 class Failures:
-    def __init__(self, run: RunFolder, say: Callable[[str], None]) -> None:
+    """The seeds of one instance count as one, since it may be at fault, unless the work has no other instance."""
+
+    def __init__(self, run: RunFolder, samples: Iterable[Sample], say: Callable[[str], None]) -> None:
         self._run, self._say = run, say
         self._open: dict[Sample, Failure] = {}
-        self._kinds: list[str | None] = []
-        self._counts = Counter[str]()
+        instances = len({(sample.task, sample.instance) for sample in samples})
+        self._unit = "instances" if instances > 1 else "samples"
+        self._in_a_row = min(IN_A_ROW, instances) if instances > 1 else IN_A_ROW
+        self._tried, self._failed = set[object](), defaultdict[str, set[object]](set)
+        self._streak: tuple[str | None, set[object]] = None, set()
 
     def __contains__(self, sample: Sample) -> bool:
         return sample in self._open
@@ -39,18 +44,20 @@ class Failures:
             self._open |= dict.fromkeys(samples, Failure(stage=stage, error=describe(error)))
 
     def conclude(self, sample: Sample) -> None:
+        self._tried.add(one := sample if self._unit == "samples" else (sample.task, sample.instance))
         if (failure := self._open.pop(sample, None)) is None:
-            self._kinds.append(None)
+            self._streak = None, set()
             self._run.failure(sample).unlink(missing_ok=True)
             return
         write_whole(self._run.failure(sample), failure.to_bytes())
         self._say(f"{sample.path}: {failure.stage} failed: {failure.error}")
-        self._kinds.append(kind := _kind(failure))
-        self._counts[kind] += 1
-        if self._kinds[-IN_A_ROW:] == [kind] * IN_A_ROW:
-            raise TooManyFailures(f"{IN_A_ROW} samples in a row have failed in the same way")
-        if self._counts[kind] >= max(IN_ALL, SHARE * len(self._kinds)):
-            raise TooManyFailures(f"{self._counts[kind]} of {len(self._kinds)} samples have failed in the same way")
+        kind, (last, streak) = _kind(failure), self._streak
+        self._streak = kind, (streak := {one, *(streak if kind == last else ())})
+        self._failed[kind].add(one)
+        if len(streak) >= self._in_a_row:
+            raise TooManyFailures(f"{len(streak)} {self._unit} in a row have failed in the same way")
+        if (failed := len(self._failed[kind])) >= max(IN_ALL, SHARE * len(self._tried)):
+            raise TooManyFailures(f"{failed} of {len(self._tried)} {self._unit} have failed in the same way")
 
 
 def _kind(failure: Failure) -> str:

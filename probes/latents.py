@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterable
 
 from trajprobe.probes.files import whole
-from trajprobe.probes.records import Sample, SampleRecord
+from trajprobe.probes.records import FoundClips, Sample, SampleRecord
 from trajprobe.probes.store import RunFolder
 
 
@@ -42,8 +42,8 @@ def droppable(run: RunFolder, samples: Iterable[Sample]) -> dict[Sample, int]:
 
 def drop_latents(run: RunFolder, sample: Sample) -> None:
     """Raises ValueError, and keeps them, unless every clip is whole."""
-    if not (clips := run.stored_clips(sample)):
-        raise ValueError(f"{sample.path} has no clips")
-    for clip in clips.values():
+    if isinstance(run.clips_record(sample), FoundClips | None):
+        raise ValueError(f"{run.clips(sample)} has no clips.json to check its clips by")
+    for clip in run.stored_clips(sample).values():
         clip.checked()
     run.latents(sample).unlink(missing_ok=True)

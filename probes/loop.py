@@ -43,7 +43,7 @@ def make_samples(
     """Take each sample through the stages that are given. `report` gets the number done, fractions included."""
     total, size = len(claims), camera.generator.batch if camera else 1
     with closing(claims), _one_thread() if apart else nullcontext(), ThreadPoolExecutor(1, "clips") as writer:
-        loop = _Loop(run, claims, Failures(run, say), writer, size, apart)
+        loop = _Loop(run, claims, Failures(run, claims, say), writer, size, apart)
         report(0, idle=True)  # loading says nothing of the time that is left
         try:
             while batch := claims.take(size):

@@ -32,6 +32,7 @@ _BT601 = 6  # FFmpeg's AVCOL_SPC_SMPTE170M
 _HDR = (16, 18)  # AVCOL_TRC_SMPTE2084 and AVCOL_TRC_ARIB_STD_B67
 _CONTAINERS = "mov,matroska,avi"  # those in which a cut can be noticed
 _MOST_CODED = str(2 * MAX_PIXELS)  # for FFmpeg, which counts padding, and sees frames that outgrow the header
+_ROUNDED_SECONDS = 0.25  # a stated duration may be this far beyond the last packet
 _HIDES_FRAMES = ("vp8", "mpeg4")  # codecs that may give no picture for a sound packet
 
 
@@ -74,6 +75,8 @@ def _eight_bit(image: Image.Image) -> Image.Image:
     if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
         try:
             inks, screen = ImageCms.ImageCmsProfile(io.BytesIO(profile)), ImageCms.createProfile("sRGB")
+            if inks.profile.xcolor_space != "CMYK":  # left over from before the image was converted
+                return image
             intent, flags = ImageCms.Intent.RELATIVE_COLORIMETRIC, ImageCms.Flags.BLACKPOINTCOMPENSATION
             return ImageCms.buildTransform(inks, screen, "CMYK", "RGB", intent, flags).apply(image)
         except ImageCms.PyCMSError as error:
@@ -159,8 +162,8 @@ def read_timed(path: Path, seconds: float = MAX_SECONDS) -> Iterator[Frame]:
         with path.open("rb") as file:
             with _video_stream(file) as (container, stream):
                 size, kind = _shown_size(stream), container.format.name
-                expected, blocks = _survey(container, stream, seconds)
-            check_container(file, kind, blocks)
+                expected, blocks, ends_early = _survey(container, stream, seconds)
+            check_container(file, kind, blocks, ends_early)
             with _video_stream(file) as (container, stream):
                 yield from _decode(container, stream, size, expected)
 
@@ -191,14 +194,19 @@ def _shown_size(stream: av.VideoStream) -> tuple[int, int]:
     return size
 
 
-def _survey(container: av.container.InputContainer, stream: av.VideoStream, seconds: float) -> tuple[int, int]:
-    """Go through the packets without decoding. Gives the least number of frames to expect, and of blocks found."""
+def _survey(container: av.container.InputContainer, stream: av.VideoStream, seconds: float) -> tuple[int, int, bool]:
+    """Go through the packets without decoding.
+
+    Gives the least number of frames to expect, the number of blocks, and whether they end before the stated duration.
+    """
     codec, indexed = stream.codec_context.codec.canonical_name, len(stream.index_entries)
-    packets, places, first, times = 0, set(), None, list[int]()
+    packets, places, first, times, end = 0, set(), None, list[int](), 0.0
     for packet in container.demux():
         if not packet.size:
             continue
         places.add(packet.pos)
+        if packet.pts is not None and packet.time_base:
+            end = max(end, float((packet.pts + (packet.duration or 0)) * packet.time_base))
         if packet.stream is not stream:
             continue
         if max(packets := packets + 1, indexed) > MAX_FRAMES:
@@ -214,7 +222,8 @@ def _survey(container: av.container.InputContainer, stream: av.VideoStream, seco
         raise ValueError(f"it is cut off after {packets} frames")
     if times and (lasts := float((max(times) - min(times)) * (stream.time_base or 0))) > seconds:
         raise ValueError(f"it lasts {lasts:,.1f} s, over the limit of {seconds:g} s")
-    return 1 if codec in _HIDES_FRAMES else max(len(times), 1), len(places)
+    ends_early = end < (container.duration or 0) / av.time_base - _ROUNDED_SECONDS
+    return 1 if codec in _HIDES_FRAMES else max(len(times), 1), len(places), ends_early
 
 
 def _decode(

@@ -35,12 +35,14 @@ def check_study(run: RunFolder, plan: Plan) -> Plan:
 
 
 @contextmanager
-def joined(run: RunFolder, settings: Settings | OutsideSettings, role: Role = "command") -> Iterator[None]:
-    """Begin the run or go on with it. One without samples takes new settings only while nobody else is in it."""
+def joined(
+    run: RunFolder, settings: Settings | OutsideSettings, role: Role = "command", *, awaited: bool = False
+) -> Iterator[None]:
+    """Begin the run or go on with it. One without samples takes new settings only if nobody is in it or `awaited`."""
 
     def enter(alone: bool) -> None:
         check_resume(run, settings, {})  # another command may have begun the run since
-        if alone or not run.exists():
+        if (alone and not awaited) or not run.exists():
             run.start(settings)
         else:
             check_settings(run, run.record(), settings)
@@ -51,10 +53,24 @@ def joined(run: RunFolder, settings: Settings | OutsideSettings, role: Role = "c
 
 def enter_study(run: RunFolder, plan: Plan) -> None:
     """List its samples, note those that cannot be made, and bring the rules and rubrics up to date."""
-    run.change(lambda record: {"samples": list(dict.fromkeys([*record.samples, *plan.asked]))})
+    list_samples(run, plan)
     for sample, fault in plan.faults.items():
         write_whole(run.failure(sample), Failure(stage="input", error=fault).to_bytes())
-    for sample, instance in each_instance(plan.samples).items():
+    update_instances(run, plan)
+
+
+def list_samples(run: RunFolder, plan: Plan) -> None:
+    run.change(lambda record: {"samples": list(dict.fromkeys([*record.samples, *plan.asked]))})
+
+
+def update_instances(run: RunFolder, plan: Plan) -> None:
+    """Those that the run holds, and those that it has lost although it has their samples."""
+    seen = set[tuple[str, str]]()
+    for sample, instance in plan.samples.items():
+        if (name := (sample.task, sample.instance)) in seen:
+            continue
         if stored := run.instance_record(sample):
             check_source(run, sample, stored, instance)
+        if stored or run.clips(sample).exists() or run.sample(sample).exists():
             keep_instance(run, sample, instance, plan)
+            seen.add(name)

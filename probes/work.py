@@ -1,6 +1,5 @@
 """One worker: load what it needs, and make samples until none is left for it. Torch is imported only then."""
 
-import socket
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
@@ -10,14 +9,15 @@ from trajprobe.models import loading
 from trajprobe.models.needs import ram_needed
 from trajprobe.models.ram import main_memory
 from trajprobe.probes.collector import collector_paused
-from trajprobe.probes.crew import Claims, agreed, present
+from trajprobe.probes.crew import Claims, agreed, present, this_host
 from trajprobe.probes.plan import check_settings
 from trajprobe.probes.progress import Report
 from trajprobe.probes.rate import rule_raters
 from trajprobe.probes.records import Sample
 from trajprobe.probes.share import Share
 from trajprobe.probes.source import fetch_weights
-from trajprobe.probes.store import RunFolder, key_of
+from trajprobe.probes.store import RunFolder
+from trajprobe.probes.study import list_samples
 
 if TYPE_CHECKING:
     from trajprobe.probes.machine import Machine
@@ -32,6 +32,7 @@ def make_share(
     run, plan, setup, todo = share.run, share.plan, share.setup, share.todo
     run.record()  # a job may start long after its run was deleted
     with present(run, "worker", lambda _: check_settings(run, run.record(), plan.settings)):
+        list_samples(run, plan)  # the run may have been begun afresh while this job was queued
         if left := todo.still_open(run):
             with raters(run, setup.by_rules and todo.decode, len(left)) as rate:
                 _make(share, machine, rate, say, report)
@@ -76,7 +77,7 @@ def _turn_to_load(share: Share) -> AbstractContextManager[object]:
     need = share.beside * ram_needed(share.plan.model, share.plan.settings.sampling.dtype)
     if share.beside == 1 or share.plan.small or need < main_memory().free:
         return nullcontext()
-    return share.run.lock(f"shared/loading-{key_of(socket.gethostname())}").acquire(poll_interval=1)
+    return share.run.lock(f"shared/loading-{this_host()}").acquire(poll_interval=1)
 
 
 def raters(run: RunFolder, wanted: bool, samples: int) -> AbstractContextManager[Callable[[Sample], None]]:

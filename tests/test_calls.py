@@ -13,7 +13,6 @@ from clips import bench, code_of, write_clip
 from mock_judge import Response, completion, flawless
 
 import trajprobe
-from trajprobe.probes import study
 from trajprobe.probes.vlm.options import RaterChoice
 from trajprobe.probes.vlm.remote import Remote
 
@@ -190,7 +189,7 @@ def test_sheets_get_past_a_limit_of_one_image(cli, server):
 
 
 def test_a_study_finds_an_image_limit_before_it_loads_the_model(cli, server, monkeypatch):
-    monkeypatch.setattr(study, "_load", lambda *_: pytest.fail("a model was loaded"))
+    monkeypatch.setattr("trajprobe.models.loading.load_generator", lambda *_: pytest.fail("a model was loaded"))
     server.script = lambda one: refusal(400, "Too many images") if len(one.images) > 8 else None
     done = cli("--limit 2", server.options)
     assert done.code == 1 and "Too many images" in done.err and len(server.requests) == 1 and not Path("runs").exists()

@@ -137,7 +137,7 @@ def test_a_back_end_with_wrong_answers_is_refused(monkeypatch):
 def test_the_fastest_back_end_wins_unless_the_run_has_one(monkeypatch, times, earlier, expected):
     def trial(name, *_):
         if name not in times:
-            raise ValueError(name)
+            raise attention.Unusable(name, "is not here")
         return times[name]
 
     monkeypatch.setattr(attention, "trial", trial)

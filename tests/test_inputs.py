@@ -55,6 +55,7 @@ def test_a_study_of_untidy_files_is_that_of_clean_ones(cli):
     instance("clean/迷 宫/1")
     untidy_instance("我的 data/迷 宫/1")
     Path("我的 data/迷 宫/again").symlink_to("..")
+    Path("我的 data/latest").symlink_to("迷 宫")
     for suite, out in (("clean", "one"), ("我的 data", "结果 2")):
         assert cli("--steps 2 --suite", Path(suite), "--out", Path(out)).code == 0
     one, other = RunFolder(Path("one")), RunFolder(Path("结果 2"))
@@ -132,6 +133,7 @@ def test_names_are_checked_wherever_they_come_from(cli):
     for model in ("../../up", "/up", "a/../../../up", "C:\\up"):
         assert "is a path" in cli("score videos --suite data --model", Path(model)).err
     assert sorted(path.name for path in Path().iterdir()) == [".partial-1.png", "bench", "data", "videos"]
+    assert cli("score videos --suite data --model /checkpoints/wan --out run").code == 0
 
 
 @pytest.mark.parametrize("other", ["maze/A", "Maze/b", "maze/a."])

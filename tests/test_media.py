@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 import pytest
 from damaged_videos import FORMS, harmed, pixels, save
-from PIL import Image
+from PIL import Image, ImageCms
 
 from trajprobe.probes import media
 from trajprobe.probes.media import read_frames, read_image, read_timed, write_video
@@ -94,6 +94,9 @@ def test_inks_look_as_their_profile_says(tmp_path):
     profile = head + struct.pack(">I4sII", 1, b"A2B0", 144, len(table)) + table
     Image.new("CMYK", (8, 8), (255, 0, 0, 0)).save(tmp_path / "a.jpg", icc_profile=profile)
     assert np.ptp(read_image(tmp_path / "a.jpg")) <= 2
+    left_over = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    Image.new("CMYK", (8, 8), (255, 0, 0, 0)).save(tmp_path / "a.jpg", icc_profile=left_over)
+    assert tuple(read_image(tmp_path / "a.jpg")[0, 0]) == (0, 255, 255)
 
 
 def test_images_that_would_be_misread_are_refused(tmp_path):
@@ -221,6 +224,21 @@ def test_a_webm_with_a_lost_frame_or_an_unfinished_end_is_an_error(tmp_path):
         path.write_bytes(file.getvalue())
     with pytest.raises(ValueError, match="never finished"):
         next(read_frames(path))
+
+
+def test_a_file_that_is_cut_between_two_pieces_is_known_by_its_stated_duration(tmp_path):
+    flags = {"movflags": "frag_keyframe+empty_moov+global_sidx+skip_trailer"}
+    mp4 = save(tmp_path / "a.mp4", FRAMES, "libx264", {"g": "8"}, flags).read_bytes()
+    webm = bytearray(save(tmp_path / "a.webm", FRAMES, "libvpx", {"g": "8"}).read_bytes())
+    length = webm.index(b"\x18\x53\x80\x67") + 4
+    webm[length : length + 8] = b"\x01" + 7 * b"\xff"  # unknown, as when it is written to a pipe
+    last_pieces = {"a.mp4": (mp4, mp4.rindex(b"moof") - 4), "a.webm": (webm, webm.rindex(b"\x1f\x43\xb6\x75"))}
+    for name, (content, cut) in last_pieces.items():
+        (tmp_path / name).write_bytes(content)
+        assert len(pixels(tmp_path / name)) == len(FRAMES)
+        (tmp_path / name).write_bytes(content[:cut])
+        with pytest.raises(ValueError, match="it is cut off"):
+            next(read_frames(tmp_path / name))
 
 
 @pytest.mark.parametrize("name", ["a.mp4", "a.mkv"])

@@ -141,6 +141,15 @@ def test_only_failures_of_one_kind_stop_a_run(cli, monkeypatch, fault, ending, e
     assert list(trajprobe.load_run("run").scores.status).count("error") == errors
 
 
+def test_all_seeds_of_one_bad_instance_stop_nothing(cli, monkeypatch):
+    keep = capture.Camera.keep
+    monkeypatch.setattr(capture.Camera, "keep", lambda *given: 1 / (given[1].task != "maze") and keep(*given))
+    done = cli("--steps 1 --limit 2 --seeds 0-11 --capture-only --out run")
+    assert done.code == 1 and "Stopping" not in done.err
+    assert list(trajprobe.load_run("run").scores.status) == ["error"] * 12 + ["pending"] * 12
+    assert len(list(Path("run").rglob("*.safetensors"))) == 12
+
+
 def test_a_changed_bit_in_the_latents_is_an_error_and_no_clip(cli):
     cli("--steps 2 --limit 2 --capture-only --out run")
     path = Path("run/samples/maze/maze_lv1_000/seed0/snapshots.safetensors")

@@ -79,7 +79,7 @@ def test_cancelled_and_requeued_jobs_give_the_same_results(submit, cluster, monk
 
 
 def test_a_pre_empted_job_goes_on_and_a_cancelled_run_resumes_with_more_jobs(submit):
-    first = submit()
+    first = submit("--sbatch", "exclusive")
     more_is_made()
     (job,) = running()
     slurm("sbatch", "--partition=high", "--exclusive", "--output=/dev/null", "--wrap=sleep 1")

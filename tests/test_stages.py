@@ -85,6 +85,8 @@ def test_latents_are_dropped_only_beside_whole_clips(cli):
     assert cli("decode run --drop-latents").code == 0 and not contents("run", "*.safetensors")
     shutil.rmtree(clip.parent)
     assert "1 to make of 3" in cli(STUDY, "--out run").err
+    clip.with_name("clips.json").unlink()
+    assert "seed0 are kept" in cli("decode run --drop-latents").err and contents("run", "*.safetensors")
     assert contents("run", "*.mp4") == contents("alone", "*.mp4")
     check("run", "alone", "log")
 

@@ -6,6 +6,8 @@ import socket
 import subprocess
 import sys
 import threading
+import time
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -20,10 +22,16 @@ import trajprobe
 from trajprobe.models.catalog import MODELS
 from trajprobe.models.generator import Generator
 from trajprobe.probes.crew import Claims, agreed, present, sole_rater
+from trajprobe.probes.files import write_whole
 from trajprobe.probes.launch import local, slurm
+from trajprobe.probes.launch.engine import News
+from trajprobe.probes.media import write_image
 from trajprobe.probes.records import Sample
 from trajprobe.probes.store import RunFolder
+from trajprobe.probes.suites.builtin import builtin_suite
+from trajprobe.probes.tasks.canvas import MINI
 from trajprobe.probes.todo import Todo
+from trajprobe.probes.work import make_share
 
 STUDY = "--steps 3 --limit 10 --seeds 0-2"
 
@@ -126,6 +134,27 @@ def test_a_sample_is_in_one_workers_hands_until_that_lets_go(tmp_path):
     assert other.take(8) == [three[0]]
 
 
+def test_a_sample_that_a_worker_died_with_is_taken_last(tmp_path):
+    run, three = RunFolder(tmp_path), samples(3)
+    for expected in three:
+        doomed = Claims(run, three, lambda sample: True)
+        assert doomed.take(1) == [expected]
+        doomed._held[expected].release()  # all that a death does
+        time.sleep(0.02)
+    assert Claims(run, three[::-1], lambda sample: True).take(8) == three
+
+
+def test_another_machines_unfinished_files_are_spared_while_they_may_be_in_use(tmp_path):
+    run, partial = RunFolder(tmp_path), tmp_path / "clips/maze/a/.partial-1"
+    partial.mkdir(parents=True)
+    write_whole(run.locks / "present/worker-1-elsewhere", b"")
+    for spared in (True, False):
+        with present(run, "worker"):
+            assert partial.exists() == spared
+        with suppress(FileNotFoundError):
+            os.utime(partial, (0, 0))
+
+
 def test_the_first_proposal_holds_while_anyone_is_present(tmp_path):
     run = RunFolder(tmp_path)
     with present(run, "worker"):
@@ -178,6 +207,33 @@ def test_jobs_ask_for_what_the_model_needs_and_get_no_key(cli, monkeypatch, tiny
     (memory,) = (int(line[4:-1]) for line in asked if line.startswith("mem="))
     assert memory > 2 * 2 * MODELS["wan2.2"].expert_billions
     assert json.loads(Path("run/run.json").read_text())["revision"]
+
+
+@pytest.mark.usefixtures("sbatch")
+def test_queued_jobs_keep_their_run_and_get_the_rules_of_the_command_that_reports(cli, monkeypatch):
+    (pick,), queued = builtin_suite(MINI, "shaded", 1, ["pick_unique"]), []
+    write_image(Path("a.png"), pick.first_frame())
+    command = "--steps 2 --image a.png --prompt Pick --rules rules.json --slurm --out run"
+
+    def submit(self, share, name):
+        queued.append(share)
+        raise KeyboardInterrupt
+
+    def start_the_job(self, seconds):
+        make_share(queued.pop(), print)
+        return News(busy=False)
+
+    monkeypatch.setattr(slurm.Slurm, "_submit", submit)
+    monkeypatch.setattr(slurm._Queue, "jobs", lambda self: dict.fromkeys(["7"] * len(queued), "pending"))
+    monkeypatch.setattr(slurm._Queue, "wait", start_the_job)
+    Path("rules.json").write_text(pick.rules.model_copy(update={"mark": (0, 0, 255)}).model_dump_json())
+    assert cli(command, "--seeds 0,1").code == 130
+    assert "steps was 2, now 3" in cli(command, "--steps 3").err
+    Path("rules.json").write_text(pick.rules.model_dump_json())
+    assert cli(command).code == 0
+    run = RunFolder(Path("run"))
+    assert [run.instance_record(sample).rules for sample in run.record().samples] == [pick.rules] * 2
+    assert list(trajprobe.load_run("run").scores.status) == ["ok"] * 2
 
 
 @pytest.mark.parametrize(

@@ -179,8 +179,9 @@ def score(
 ) -> None:
     """Give Comp.×Rub. scores to final videos that were made elsewhere."""
     from trajprobe.probes.outside.videos import find_videos
+    from trajprobe.probes.suites.names import default_folder
 
-    flow = _flow(out or Path("runs", f"{model or videos.resolve().name}-scores"), rating, dry_run)
+    flow = _flow(out or default_folder(model or videos.resolve().name, "scores"), rating, dry_run)
     flow.take_in(find_videos(videos, flow.run, _suite(instances).listing(), model))
 
 
@@ -202,8 +203,9 @@ def import_steps(
 ) -> None:
     """Make a run from step videos that were decoded elsewhere, rate it and report."""
     from trajprobe.probes.outside.steps import find_steps
+    from trajprobe.probes.suites.names import default_folder
 
-    flow = _flow(out or Path("runs", f"{model or folder.resolve().name}-steps"), rating, dry_run)
+    flow = _flow(out or default_folder(model or folder.resolve().name, "steps"), rating, dry_run)
     flow.take_in(find_steps(folder, flow.run, _suite(instances, prompt=prompt), model, step_choice(at), steps))
 
 

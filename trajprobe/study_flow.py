@@ -15,7 +15,7 @@ from trajprobe.probes.plan import Plan
 from trajprobe.probes.preflight import preflight, size_text
 from trajprobe.probes.records import Settings
 from trajprobe.probes.share import Setup, Share
-from trajprobe.probes.study import check_study, enter_study, joined
+from trajprobe.probes.study import check_study, enter_study, joined, update_instances
 from trajprobe.probes.todo import Todo
 from trajprobe.probes.vlm.estimate import UnmadeJob
 from trajprobe.probes.vlm.job import Job
@@ -39,10 +39,11 @@ class StudyFlow(Flow):
             self._tell_calls(self._vlm, plan, todo)
         if self._dry_run:
             raise typer.Exit(bool(plan.faults))
-        with self._resumable(), joined(run, plan.settings):
+        with self._resumable(), joined(run, plan.settings, awaited=engine.has_queued(run)):
             enter_study(run, plan)
             if todo:
                 engine.make(share, self._console)
+                update_instances(run, plan)  # an earlier command's workers may have added some, with its rules
             self._conclude(todo, setup)
 
     def decode(self, weights: Path | None, setup: Setup) -> None:

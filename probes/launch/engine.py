@@ -33,6 +33,10 @@ class Engine(ABC):
     def make(self, share: Share, console: Console) -> None:
         """Returns when its workers have ended, well or not."""
 
+    def has_queued(self, run: RunFolder) -> bool:
+        """Whether an earlier command has left workers that may be yet to start."""
+        return False
+
 
 class ThisProcess(Engine):
     _machine: "Machine"

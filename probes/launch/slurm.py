@@ -22,7 +22,7 @@ from trajprobe.probes.launch.engine import Engine, News, watch
 from trajprobe.probes.progress import plain_console
 from trajprobe.probes.share import Share
 from trajprobe.probes.source import fetch_weights
-from trajprobe.probes.store import key_of
+from trajprobe.probes.store import RunFolder, key_of
 
 DEFAULT_MINUTES = 240
 WARNING_SECONDS = 60  # before the time limit. Slurm may send it up to a minute earlier still
@@ -66,7 +66,7 @@ class Slurm(Engine):
         return {"Workers": f"{self.count} Slurm jobs {where}, {self.minutes} minutes at a time, each with {flags}"}
 
     def make(self, share: Share, console: Console) -> None:
-        run, queue = share.run, _Queue(f"trajprobe-{key_of(str(share.root.resolve()))[:12]}")
+        run, queue = share.run, _Queue(share.run)
         fetch_weights(run, share.plan)  # compute nodes are often offline
         with run.lock("submitting"):
             if jobs := list(queue.jobs()):
@@ -84,12 +84,15 @@ class Slurm(Engine):
             last = "left no log" if causes is None else causes[-1][0] if causes else f"see {log}"
             console.print(f"Job {job}: {last}")
 
+    def has_queued(self, run: RunFolder) -> bool:
+        return not run.has_samples() and bool(_Queue(run).jobs())  # one with samples keeps its settings anyway
+
     @property
     def _where(self) -> list[str]:
         return [f"--partition={self.partition}"] if self.partition else []
 
     def _submit(self, share: Share, name: str) -> list[str]:
-        count = min(self.count, len(share.todo))
+        count, cpus = min(self.count, len(share.todo)), self._request.get("cpus-per-task")
         executor = submitit.SlurmExecutor(share.root / "slurm", max_num_timeout=10_000)
         executor.update_parameters(
             job_name=name,
@@ -97,6 +100,8 @@ class Slurm(Engine):
             time=self.minutes,
             signal_delay_s=WARNING_SECONDS,
             stderr_to_stdout=True,
+            ntasks_per_node=1,  # or a job that gets a whole node fills it with copies of its worker
+            srun_args=[f"--cpus-per-task={cpus}"] if cpus else [],  # in Slurm 22.05, srun does not inherit it
             additional_parameters={"requeue": True, **self._request},
         )
         shares = [share.seated(rank, count, 1, share.setup.device) for rank in range(count)]
@@ -135,8 +140,8 @@ class _Job:
 class _Queue:
     """A run's jobs are known by their name, so no list of them can go stale. squeue needs no accounting database."""
 
-    def __init__(self, name: str) -> None:
-        self.name, self._news = name, News(busy=True)
+    def __init__(self, run: RunFolder) -> None:
+        self.name, self._news = f"trajprobe-{key_of(str(run.root.resolve()))[:12]}", News(busy=True)
         self._began = self._next = time.monotonic()
 
     def jobs(self) -> dict[str, str]:

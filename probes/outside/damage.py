@@ -22,6 +22,7 @@ _IN_CLUSTER = {0xA3, _GROUP, 0xE7, 0x5854, 0xA7, 0xAB}
 _CHUNK = 1 << 20
 
 # A run of zeros that no encoder writes within a frame. MPEG's codecs forbid it, and in the others it is unlikely.
+# They allow it as padding after one, but that cannot be told from a frame whose end is lost.
 _ZEROS = dict.fromkeys(("h264", "hevc", "mpeg4"), bytes(16)) | dict.fromkeys(("vp8", "vp9", "av1"), bytes(256))
 _STRICTER = {"vp8": "libvpx", "vp9": "libvpx-vp9"}
 
@@ -29,7 +30,7 @@ _STRICTER = {"vp8": "libvpx", "vp9": "libvpx-vp9"}
 def check_frame(codec: str, data: bytes) -> None:
     """Zeros are what a failed download or disk leaves."""
     if codec in _ZEROS and _ZEROS[codec] in data:
-        raise ValueError("a frame is overwritten with zeros")
+        raise ValueError("a frame is overwritten or padded with zeros; if the video plays whole, encode it again")
 
 
 def stricter_decoder(codec: av.VideoCodecContext) -> av.VideoCodecContext | None:
@@ -41,14 +42,18 @@ def stricter_decoder(codec: av.VideoCodecContext) -> av.VideoCodecContext | None
     return av.Codec(name).create("video")
 
 
-def check_container(file: BinaryIO, kind: str, blocks_read: int) -> None:
-    """`kind` is FFmpeg's name for the container, and `blocks_read` the number of places where it found a packet."""
+def check_container(file: BinaryIO, kind: str, blocks_read: int, ends_early: bool) -> None:
+    """`kind` is FFmpeg's name for the container, and `blocks_read` the number of places where it found a packet.
+
+    `ends_early` says that the packets end before the stated duration. In a file that was written piece by piece, that
+    is the only sign of a cut between two pieces.
+    """
     size = file.seek(0, io.SEEK_END)
     if "matroska" in kind:
-        if _matroska_blocks(file, size) > blocks_read:
+        if _matroska_blocks(file, size, ends_early) > blocks_read:
             raise ValueError("some of its frames cannot be found")
     elif "mov" in kind:
-        _check_mp4(file, size)
+        _check_mp4(file, size, ends_early)
     elif int.from_bytes(_read(file, 4, 4), "little") + 8 > size:  # AVI begins with its length
         raise ValueError(_CUT_OFF)
 
@@ -62,7 +67,7 @@ def _broken(place: int) -> ValueError:
     return ValueError(f"it is damaged near byte {place:,}")
 
 
-def _check_mp4(file: BinaryIO, size: int) -> None:
+def _check_mp4(file: BinaryIO, size: int, ends_early: bool) -> None:
     """What follows the last box is harmless, unless the file is in fragments, of which it may have been one."""
     names: list[bytes] = []
     end = 0
@@ -75,7 +80,7 @@ def _check_mp4(file: BinaryIO, size: int) -> None:
         if name == b"mdat" and b"moof" in names and names[-1] != b"moof":
             raise _broken(start)
         names.append(name)
-    if b"moof" in names and end != size:
+    if b"moof" in names and (ends_early or end != size):
         raise ValueError(_CUT_OFF) if end > size - 8 else _broken(end)
 
 
@@ -103,7 +108,7 @@ def _boxes(file: BinaryIO, start: int, end: int) -> Iterator[tuple[bytes, int, i
         start += length
 
 
-def _matroska_blocks(file: BinaryIO, size: int) -> int:
+def _matroska_blocks(file: BinaryIO, size: int, ends_early: bool) -> int:
     """The number of blocks in all tracks. In a file that was streamed, the segment and its clusters have no length."""
     name, place, length = _element(file, 0)
     while name != _SEGMENT:
@@ -111,7 +116,7 @@ def _matroska_blocks(file: BinaryIO, size: int) -> int:
     if length is None and _element(file, place)[0] == _VOID:  # the room for an index that was never filled in
         raise ValueError("it was never finished by the program that wrote it")
     end, blocks, known = size if length is None else place + length, 0, _IN_SEGMENT | {_VOID, _CRC}
-    if end > size:
+    if end > size or (length is None and ends_early):
         raise ValueError(_CUT_OFF)
     while place < end:
         name, start, length = _element(file, place)

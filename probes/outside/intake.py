@@ -15,7 +15,7 @@ from trajprobe.probes.records import FINAL, ClipsRecord, Origin, OutsideSettings
 from trajprobe.probes.store import RunFolder, StoredClip
 from trajprobe.probes.suites.choice import MAX_SAMPLES
 from trajprobe.probes.suites.instance import CLUTTER, Instance, absolute, walk
-from trajprobe.probes.suites.names import check_distinct, check_model, printable
+from trajprobe.probes.suites.names import check_distinct, check_text, printable
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Intake:
 
     def check(self, run: RunFolder) -> None:
         """Find what can be found before anything is written or paid for."""
-        check_model(self.settings.model)
+        check_text("model", self.settings.model)
         if len(self.samples) > MAX_SAMPLES:
             raise ValueError(f"{len(self.samples)} samples are over the limit of {MAX_SAMPLES}")
         for path in (path for one in self.found.values() for path in one.files.values()):

@@ -132,17 +132,20 @@ def absolute(path: Path) -> Path:
 def walk(root: Path, hidden: tuple[str, ...] = CLUTTER) -> Iterator[tuple[Path, list[str]]]:
     """Each folder from the root down, with its files' names, in order. An unreadable folder is an error.
 
-    Links are followed, except back to a folder on the way down.
+    Links are followed, except to a folder that is reached anyway, which would count twice.
     """
 
     def refuse(error: OSError) -> None:
         raise error
 
+    def repeats(folder: Path) -> bool:
+        if not folder.is_symlink():
+            return False
+        target, top = folder.resolve(), root.resolve()
+        inside = target.is_relative_to(top) and not any(one.startswith(hidden) for one in target.relative_to(top).parts)
+        return inside or any(map(folder.samefile, folder.parents))
+
     for place, folders, names in os.walk(absolute(root), onerror=refuse, followlinks=True):
         here = Path(place)
-        folders[:] = sorted(name for name in folders if not name.startswith(hidden) and not _leads_back(here / name))
+        folders[:] = sorted(name for name in folders if not name.startswith(hidden) and not repeats(here / name))
         yield here, sorted(name for name in names if not name.startswith(hidden))
-
-
-def _leads_back(folder: Path) -> bool:
-    return folder.is_symlink() and any(map(folder.samefile, folder.parents))

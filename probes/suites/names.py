@@ -2,14 +2,14 @@
 
 import unicodedata
 from collections.abc import Iterable
-from pathlib import PureWindowsPath
+from pathlib import Path, PureWindowsPath
 
 MAX_NAME_BYTES = 255  # what common file systems allow
 
 
 def check_name(kind: str, name: str) -> None:
     """A name must be one folder's, and not a hidden one, which copies skip and runs use for unfinished files."""
-    _check_text(kind, name)
+    check_text(kind, name)
     if not name.strip() or name.startswith("."):
         fault = "is empty or begins with a dot"
     elif "/" in name or "\\" in name:
@@ -21,12 +21,12 @@ def check_name(kind: str, name: str) -> None:
     raise ValueError(f"the {kind} name {name!r} {fault}; rename it")
 
 
-def check_model(name: str) -> None:
-    """The default run folder is named after the model. Names such as Wan-AI/Wan2.2 stay below runs/."""
-    _check_text("model", name)
-    path = PureWindowsPath(name)  # knows both kinds of slash
+def default_folder(model: str, kind: str) -> Path:
+    """For a run that is named after its model. Names such as Wan-AI/Wan2.2 stay below runs/."""
+    path = PureWindowsPath(model)  # knows both kinds of slash
     if path.anchor or ".." in path.parts:
-        raise ValueError(f"the model name {name!r} is a path; give a plain name with --model")
+        raise ValueError(f"the model name {model!r} is a path; give a plain name with --model, or give --out")
+    return Path("runs", f"{model}-{kind}")
 
 
 def check_distinct(names: Iterable[tuple[str, str]]) -> None:
@@ -50,6 +50,6 @@ def printable(name: str) -> str:
     return name.encode(errors="replace").decode()
 
 
-def _check_text(kind: str, name: str) -> None:
+def check_text(kind: str, name: str) -> None:
     if any(unicodedata.category(letter) in ("Cc", "Cs") for letter in name):
         raise ValueError(f"the {kind} name {name!r} is not UTF-8, or has a control character in it; rename it")
