@@ -3,6 +3,7 @@
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 
 
 @contextmanager
@@ -14,3 +15,9 @@ def collector_paused() -> Iterator[None]:
     finally:
         if enabled:
             gc.enable()
+
+
+@cache
+def exempt_libraries() -> None:
+    """For a worker, once it has imported them. They stay for good, and each collection would take half a second."""
+    gc.freeze()

@@ -11,7 +11,7 @@ from trajprobe.models import loading
 from trajprobe.models.catalog import Model, find_model
 from trajprobe.models.needs import require_disk
 from trajprobe.models.weights import HubWeights
-from trajprobe.probes.collector import collector_paused
+from trajprobe.probes.collector import collector_paused, exempt_libraries
 from trajprobe.probes.crew import Claims, present
 from trajprobe.probes.preflight import sample_bytes, size_text
 from trajprobe.probes.progress import progress
@@ -59,6 +59,8 @@ class Decoding:
             from trajprobe.models.decoding_alone import load_decoder
             from trajprobe.probes.darkroom import Darkroom
             from trajprobe.probes.loop import make_samples, works_apart
+
+            exempt_libraries()
 
         with (
             present(run, "worker"),

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from trajprobe.models import loading
 from trajprobe.models.needs import ram_needed
 from trajprobe.models.ram import main_memory
-from trajprobe.probes.collector import collector_paused
+from trajprobe.probes.collector import collector_paused, exempt_libraries
 from trajprobe.probes.crew import Claims, agreed, present, this_host
 from trajprobe.probes.plan import check_settings
 from trajprobe.probes.progress import Report
@@ -47,6 +47,8 @@ def _make(share: Share, machine: "Machine | None", rate: Callable[[Sample], None
         from trajprobe.probes.capture import Camera
         from trajprobe.probes.darkroom import Darkroom
         from trajprobe.probes.loop import make_samples, works_apart
+
+        exempt_libraries()
 
     with _turn_to_load(share):
         placement, speed = (machine := _settle(share, machine, say)).placement, machine.speed

@@ -1,3 +1,4 @@
+import gc
 import shlex
 import shutil
 import signal
@@ -26,6 +27,13 @@ def pytest_runtest_setup(item):
 
         if not torch.cuda.is_available():
             pytest.skip("needs CUDA")
+
+
+@pytest.fixture(autouse=True, scope="module")
+def quick_collections():
+    """Each study collects garbage, and would walk all that earlier tests have imported and cached."""
+    gc.collect()
+    gc.freeze()
 
 
 @dataclass

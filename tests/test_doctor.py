@@ -100,7 +100,7 @@ def test_a_correct_model_passes_on_a_gpu(checkup, model, more):
 def test_the_weights_are_loaded_once_and_each_check_is_printed(monkeypatch, tiny_weights):
     loads = []
     changed(monkeypatch, Wan, "load", lambda adapter, *_: loads.append(1) or adapter)
-    result = run(f"--model wan2.2 --weights '{tiny_weights('wan2.2')}' --size 16x16 --device cpu")
+    result = run(f"--model wan2.2 --weights '{tiny_weights('wan2.2')}' --size 16x16 --device cpu --dtype float32")
     assert (result.exit_code, loads) == (0, [1])
     for text in ("17 frames, 4 steps", "ok       low-noise expert: ", ", at most ", "s a step", "All 9 checks passed."):
         assert text in result.stdout

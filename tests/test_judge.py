@@ -226,7 +226,7 @@ def test_weak_spot_13_repeats_vote_and_scores_have_an_interval(cli, server):
 
 def test_weak_spot_14_each_video_is_decoded_once_and_samples_overlap(cli, server, monkeypatch):
     opened, read, meeting = [], pictures.read_timed, threading.Barrier(6, timeout=20)
-    monkeypatch.setattr(pictures, "read_timed", lambda path: opened.append(path) or read(path))
+    monkeypatch.setattr(pictures, "read_timed", lambda path, most: opened.append(path) or read(path, most))
 
     def script(request):
         if request.kind == "count":

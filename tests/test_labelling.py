@@ -23,6 +23,7 @@ from clips import coded, write_clip
 import trajprobe
 from trajprobe.analysis.labelling.desk import Desk
 from trajprobe.analysis.labelling.server import serve
+from trajprobe.probes.crew import sole_rater
 from trajprobe.probes.files import file_digest, write_whole
 from trajprobe.probes.media import write_image
 from trajprobe.probes.records import ClipsRecord, InstanceRecord, OutsideSettings, Reading, RunRecord, Sample
@@ -120,7 +121,7 @@ def test_answers_become_pair_labels_and_one_clip_is_asked_once(tmp_path):
     before = (run / "run.json").read_bytes()
     answers = {(1,): "wrong", (2,): "wrong", (3,): "wrong", (4,): "wrong", (5,): "right", (6,): "wrong"}
     answers |= {(7,): "several", (0,): "right", (1, 2): "different", (3, 4): "same"}
-    with RunFolder(run).writing():
+    with sole_rater(RunFolder(run), None):
         asked = work(Desk([run], "scripted"), lambda question: answers[tuple(sorted(steps_of(question)))])
     assert [one.kind for one in asked] == ["state"] * 7 + ["pair"] * 2
     result = trajprobe.load_run(run, RATER)

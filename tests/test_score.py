@@ -10,6 +10,7 @@ from clips import bench, code_of, coded, write_clip
 from mock_judge import write_task
 
 import trajprobe
+from trajprobe.probes.crew import sole_rater
 from trajprobe.probes.media import write_image, write_video
 from trajprobe.probes.store import RunFolder
 from trajprobe.probes.suites.builtin import builtin_suite
@@ -126,7 +127,7 @@ def test_weak_spot_18_a_subset_adds_to_a_run_and_nothing_is_overwritten(cli, ser
     cli(command, "--tasks gears")
     assert list(pd.read_csv("run/scores.csv").task) == ["gears", "sorting"]
     assert "model was videos, now other" in cli(command, "--model other").err
-    with RunFolder(Path("run")).writing():
+    with sole_rater(RunFolder(Path("run")), None):
         assert "another command" in cli(command).err
     log = next(Path("run/readings").iterdir())
     log.write_text("damaged\n")

@@ -56,6 +56,7 @@ def test_each_large_model_is_decoded_by_its_vae_alone(cli, tiny_weights, large_m
     assert contents("run", "step*.mp4") == clips
     run = RunFolder(Path("run"))
     estimate, _ = sample_bytes(find_model(large_model), run.record().settings)
+    estimate *= 4 / {"wan2.2": 16, "wan2.2-5b": 48, "hunyuanvideo-1.5": 32}[large_model]  # the twins have 4 channels
     assert run.latents(run.record().samples[0]).stat().st_size == pytest.approx(estimate, rel=0.02)
 
 

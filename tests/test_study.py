@@ -93,7 +93,7 @@ def test_a_run_from_the_hub_stays_at_its_commit(cli, tiny_weights, monkeypatch, 
         return [] if dry_run else snapshot
 
     monkeypatch.setattr(huggingface_hub, "snapshot_download", snapshot_download)
-    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=1e12))
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=1e12, available=1e12))
     for limit in (1, 2):
         assert cli(f"--model wan2.2 --device cpu --size 288x160 --frames 5 --steps 1 --limit {limit}").code == 0
     assert asked == [("Wan-AI/Wan2.2-I2V-A14B-Diffusers", revision) for revision in (None, None, "abc123", "abc123")]
