@@ -1,4 +1,5 @@
 import gc
+import os
 import shlex
 import shutil
 import signal
@@ -17,6 +18,9 @@ settings.load_profile("seeded")
 
 # A shell starts a background job with Ctrl-C ignored, and the tests that send it would then wait for ever.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+# Two processes run the tests, and PyTorch's idle threads would spin on each other's cores.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 LARGE_MODELS = ["wan2.2", "wan2.2-5b", "hunyuanvideo-1.5"]
 

@@ -227,7 +227,7 @@ def test_a_webm_with_a_lost_frame_or_an_unfinished_end_is_an_error(tmp_path):
 
 
 def test_a_file_that_is_cut_between_two_pieces_is_known_by_its_stated_duration(tmp_path):
-    flags = {"movflags": "frag_keyframe+empty_moov+global_sidx+skip_trailer"}
+    flags = {"movflags": "dash+frag_keyframe+global_sidx"}
     mp4 = save(tmp_path / "a.mp4", FRAMES, "libx264", {"g": "8"}, flags).read_bytes()
     webm = bytearray(save(tmp_path / "a.webm", FRAMES, "libvpx", {"g": "8"}).read_bytes())
     length = webm.index(b"\x18\x53\x80\x67") + 4

@@ -150,7 +150,7 @@ def test_a_failed_decode_is_an_error_and_costs_no_denoising(cli, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(Decoder, "batch", run_out)
         done = cli("--steps 4 --limit 5 --out run")
-    assert done.code == 1 and "3 samples in a row" in done.err and "3 of 5 samples have errors" in done.out
+    assert done.code == 1 and "3 instances in a row" in done.err and "3 of 5 samples have errors" in done.out
     scores = pd.read_csv("run/scores.csv")
     assert list(scores.status) == ["error"] * 3 + ["pending"] * 2
     assert scores.final.isna().all() and pd.read_csv("run/pairs.csv").empty

@@ -186,7 +186,8 @@ def test_time_means_what_it_does_to_slurm(text, minutes):
 def sbatch(tmp_path, monkeypatch):
     """Stand-ins for Slurm's commands, with which a job is accepted and gone at once."""
     (tmp_path / "bin").mkdir()
-    for name, script in {"sbatch": "env > env; echo Submitted batch job 7", "srun": "", "squeue": ""}.items():
+    scripts = {"sbatch": "env > env; echo Submitted batch job 7", "srun": "", "squeue": "", "sinfo": ""}
+    for name, script in scripts.items():
         (tmp_path / "bin" / name).write_text(f"#!/bin/sh\n{script}\n")
         (tmp_path / "bin" / name).chmod(0o700)
     monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}{os.pathsep}{os.environ['PATH']}")
