@@ -232,8 +232,8 @@ def test_a_file_that_is_cut_between_two_pieces_is_known_by_its_stated_duration(t
     webm = bytearray(save(tmp_path / "a.webm", FRAMES, "libvpx", {"g": "8"}).read_bytes())
     length = webm.index(b"\x18\x53\x80\x67") + 4
     webm[length : length + 8] = b"\x01" + 7 * b"\xff"  # unknown, as when it is written to a pipe
-    last_pieces = {"a.mp4": (mp4, mp4.rindex(b"moof") - 4), "a.webm": (webm, webm.rindex(b"\x1f\x43\xb6\x75"))}
-    for name, (content, cut) in last_pieces.items():
+    for name, content, mark, before in (("a.mp4", mp4, b"moof", 4), ("a.webm", webm, b"\x1f\x43\xb6\x75", 0)):
+        cut = content.index(mark, len(content) // 2) - before
         (tmp_path / name).write_bytes(content)
         assert len(pixels(tmp_path / name)) == len(FRAMES)
         (tmp_path / name).write_bytes(content[:cut])
