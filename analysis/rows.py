@@ -141,6 +141,11 @@ class SampleRows:
                     row["violations"], row["overlay"] = reading.violations, overlay_place(line.key)
             yield row
 
+    def content(self) -> tuple[object, ...]:
+        """All that can be shown of the sample, as plain values."""
+        rows = [*self.readings()], self.pairs, self.sparse_pairs, self.verdict, self.gaps, self.reasons, self.checklist
+        return *rows, self.digests, self.digests and self.instance.source, self.unlisted, self.undecoded
+
     def _find(self, kind: Literal["state", "pair", "score"], step: int, other: int | None = None) -> Line | None:
         """The line for a step's clip, or for a pair's two. Anything but a result is noted as a gap."""
         source, digest = self._source, self.digests.get(step)

@@ -15,6 +15,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from kills import RESULTS
 from planted import Case, Damage
 from playwright.sync_api import sync_playwright
 
@@ -65,7 +66,8 @@ def browse(page):
 
 def main(folder):
     os.chdir(folder)
-    command("--help")
+    for text in ("--help", "doctor", "doctor --model wan-mini"):
+        command(text)
     for out in ("6", "117"):
         stock = command(f"--limit {out} --stock --out {out}-stock")
         print(f"  {stock / command(f'--limit {out} --out {out}'):.2f} times as fast as --stock")
@@ -73,6 +75,11 @@ def main(folder):
         print(f"  pairs.csv is {'the same' if same else 'not the same'}")
         command(f"--limit {out} --out {out}", "  the same again, with nothing left to do")
         command(f"--limit {out} --stop-after 4 --out {out}-early")
+        command(f"--limit {out} --gpus 2 --device cpu --out {out}-two")
+        command(f"--limit {out} --capture-only --out {out}-apart")
+        command(f"decode {out}-apart")
+        for other in (f"{out}-two", f"{out}-apart"):
+            assert all(Path(other, name).read_bytes() == Path(out, name).read_bytes() for name in RESULTS), other
     command("--limit 117 --seeds 0-9 --out 1170")
     command("--limit 117 --seeds 0-9 --out 1170", "  the same again, with nothing left to do")
     measure("enlarge 117 to 11700", str(HERE / "large_run.py"), "117", "11700", "100")

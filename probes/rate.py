@@ -11,6 +11,7 @@ import numpy as np
 from rich.console import Console
 
 from trajprobe.models.fit import Box, crop
+from trajprobe.probes.collector import collector_paused
 from trajprobe.probes.files import whole
 from trajprobe.probes.media import DECODERS, read_frames, write_image
 from trajprobe.probes.overlap import Backlog
@@ -50,8 +51,9 @@ def rule_raters(run: RunFolder, samples: int) -> Iterator[Callable[[Sample], Non
 
 
 def rate_by_rules(run: RunFolder, console: Console) -> None:
-    known = _begin(run)
-    jobs = [job for sample in run.record().samples if (job := _job(run, sample, known))]
+    with collector_paused():
+        known = _begin(run)
+        jobs = [job for sample in run.record().samples if (job := _job(run, sample, known))]
     try:
         with progress(console, "Rating", len(jobs)) as report, _pool(run, len(jobs)) as submit:
             for done, job in enumerate(jobs, 1):

@@ -161,6 +161,22 @@ def test_a_changed_bit_in_the_latents_is_an_error_and_no_clip(cli):
     assert cli("--steps 2 --limit 2 --out run").code == 0 and path.read_bytes() == content
 
 
+def test_the_report_is_drawn_again_only_if_it_would_differ(cli, monkeypatch):
+    drawn, page = [], Path("run/report.html")
+    monkeypatch.setattr("trajprobe.analysis.report.page.figures", lambda pool: drawn.append(len(pool.tracks)) or [])
+    for limit in (1, 1, 2, 2):
+        cli(f"--steps 2 --limit {limit} --out run")
+    assert drawn == [1, 2]
+    whole = page.read_bytes()
+    page.write_bytes(whole[:-200])
+    Path("run/pairs.csv").unlink()
+    cli("rate run")
+    assert page.read_bytes() == whole and Path("run/pairs.csv").exists()
+    shutil.rmtree("run/instances/maze")
+    cli("rate run")
+    assert "is missing; run the command" in page.read_text()
+
+
 def test_a_finished_run_is_resumed_without_torch(cli):
     cli("--steps 1 --limit 1 --out run")
     script = "import sys, trajprobe.cli\ntry: trajprobe.cli.main()\nfinally: print('torch' in sys.modules)"

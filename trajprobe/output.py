@@ -14,6 +14,7 @@ from trajprobe.analysis.agreement import Agreements, Disagreement
 from trajprobe.analysis.display import Table
 from trajprobe.analysis.notices import error_lines, notices
 from trajprobe.analysis.pooling import Pool, pool
+from trajprobe.analysis.report import update_report, write_report
 from trajprobe.analysis.results import Tables, table7
 from trajprobe.analysis.rows import having
 from trajprobe.analysis.terminal import print_tables
@@ -70,9 +71,10 @@ def show_agreement(found: Agreements, form: Form) -> None:
 @collector_paused()
 def report(found: Pool, out: Path | None = None) -> int:
     """Returns the status to exit with."""
-    from trajprobe.analysis.report import write_report  # with matplotlib and Jinja, which `table` does without
+    return _show_report(found, write_report(found, out=out))
 
-    page = write_report(found, out=out)
+
+def _show_report(found: Pool, page: Path) -> int:
     status = show(table7(found, by=None if found.countable else "run"))
     print(f"Report: {page}")
     return status
@@ -80,7 +82,8 @@ def report(found: Pool, out: Path | None = None) -> int:
 
 def finish(path: Path, ending: "Ending", console: Console) -> None:
     """Report on a run that has just been rated."""
-    failed = report(pool(path)) if ending.has_results else 0
+    with collector_paused():
+        failed = _show_report(found := pool(path), update_report(found)) if ending.has_results else 0
     if ending.problem:
         raise ValueError(f"rating stopped: {ending.problem} Nothing is lost; run the command again to go on.")
     if ending.out_of_budget:

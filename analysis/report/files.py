@@ -7,7 +7,7 @@ from pathlib import Path
 from trajprobe.analysis import pooling
 from trajprobe.analysis.exports import csv_text, table7_rows
 from trajprobe.analysis.pooling import Pool, Poolable
-from trajprobe.analysis.report.page import MARK, render
+from trajprobe.analysis.report.stamp import MARK, bears, stamp
 from trajprobe.analysis.rows import SCORE_COLUMNS, VERDICT_COLUMNS, Pair
 from trajprobe.analysis.tracks import Member
 from trajprobe.probes.files import write_whole
@@ -24,7 +24,7 @@ def write_report(*results: Poolable, out: str | Path | None = None) -> Path:
     pool = pooling.pool(*results)
     if out is None and len(pool.members) == 1 and (run := pool.members[0].run) and not run.thinned:
         _write_tables(pool, run.path)
-        return _write_linked(pool, run.path / PAGE)
+        return _write_linked(pool, run.path / PAGE, stamp(run))
     out = Path(out or PAGE)
     alone = out.suffix.lower() in (".html", ".htm")
     page = out if alone else out / PAGE
@@ -33,9 +33,23 @@ def write_report(*results: Poolable, out: str | Path | None = None) -> Path:
     return _write_linked(pool, page) if alone else _write_to_share(pool, page)
 
 
-def _write_linked(pool: Pool, page: Path) -> Path:
+def update_report(pool: Pool) -> Path:
+    """A single run's own files. The page takes seconds to draw, so it is kept if it shows these very results."""
+    (run,) = pool.runs
+    _write_tables(pool, run.path)
+    page, ending = run.path / PAGE, stamp(run)
+    return page if bears(page, ending) else _write_linked(pool, page, ending)
+
+
+def _write_page(pool: Pool, page: Path, homes: dict[Member, Path], ending: str = "") -> None:
+    from trajprobe.analysis.report.page import render  # with matplotlib and Jinja
+
+    write_whole(page, (render(pool, homes) + ending).encode())
+
+
+def _write_linked(pool: Pool, page: Path, ending: str = "") -> Path:
     homes = {one: Path(os.path.relpath(one.path.resolve(), page.parent.resolve())) for one in pool.members}
-    write_whole(page, render(pool, homes).encode())
+    _write_page(pool, page, homes, ending)
     return page
 
 
@@ -46,7 +60,7 @@ def _write_to_share(pool: Pool, page: Path) -> Path:
     if inside := [one.path for one in pool.members if one.path.resolve().is_relative_to(files.resolve())]:
         raise ValueError(f"{inside[0]} would be replaced; move it, or choose another --out")
     homes = {member: Path(FILES, str(number)) for number, member in enumerate(pool.members, 1)}
-    write_whole(page, render(pool, homes).encode())
+    _write_page(pool, page, homes)
     if files.exists():
         shutil.rmtree(files)  # or another study's clips would be shared with these
     for part in pool.by("run"):

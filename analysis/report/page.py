@@ -20,13 +20,13 @@ from trajprobe.analysis.measures import corrected, measure_tables
 from trajprobe.analysis.notices import missing_names, notices
 from trajprobe.analysis.pooling import Pool
 from trajprobe.analysis.report.pictures import Picture, carried, figures
+from trajprobe.analysis.report.stamp import MARK
 from trajprobe.analysis.rows import SAMPLE, grouped, having
 from trajprobe.analysis.scores import usual_groupings
 from trajprobe.analysis.tables import HEADINGS
 from trajprobe.analysis.tracks import Case, Member, Track
 from trajprobe.probes.collector import collector_paused
 
-MARK = '<meta name="generator" content="probe-trajectory">'
 SHOWN_CORRECTIONS = 4
 _HERE = Path(__file__).parent
 

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-import cv2
 import numpy as np
 
 from trajprobe.probes.records import Colour, Look, MazeRules
@@ -145,14 +144,18 @@ def travelled(points: np.ndarray, progress: float) -> np.ndarray:
 
 def _carve(rng: np.random.Generator, rows: int, columns: int) -> np.ndarray:
     """Open the doors in random order, except those between rooms that are already joined."""
-    corridors = np.zeros((2 * rows + 1, 2 * columns + 1), np.uint8)
-    corridors[1::2, 1::2] = 1
+    corridors = np.zeros((2 * rows + 1, 2 * columns + 1), bool)
+    corridors[1::2, 1::2] = True
     doors = [(r, c) for r in range(1, 2 * rows) for c in range(1, 2 * columns) if (r + c) % 2]
-    for row, column in rng.permutation(doors):
-        _, regions = cv2.connectedComponents(corridors, connectivity=4)
-        down, across = (0, 1) if row % 2 else (1, 0)
-        corridors[row, column] = regions[row - down, column - across] != regions[row + down, column + across]
-    return corridors.astype(bool)
+    joined: dict[Tile, list[Tile]] = {}
+    for index in rng.permutation(len(doors)).tolist():
+        row, column = doors[index]
+        sides = ((row, column - 1), (row, column + 1)) if row % 2 else ((row - 1, column), (row + 1, column))
+        one, other = (joined.get(room) or [room] for room in sides)
+        if one is not other:
+            corridors[row, column] = True
+            joined |= dict.fromkeys(rooms := one + other, rooms)
+    return corridors
 
 
 def _tiles(mask: np.ndarray) -> list[Tile]:
