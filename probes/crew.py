@@ -159,7 +159,8 @@ def _tidy(run: RunFolder) -> bool:
     shutil.rmtree(run.locks / "shared", ignore_errors=True)
     # `report` writes at the top without being present, and another machine's locks may not show here.
     sure = all(badge.name.endswith(this_host()) for badge in badges)
-    leftovers = [path for place in _PLACES for path in run.root.glob(f"{place}/{PARTIAL}*")] if badges else []
+    places = _PLACES if badges else ("evidence",)  # a rating process has no badge, and may be killed on its own
+    leftovers = [path for place in places for path in run.root.glob(f"{place}/{PARTIAL}*")]
     spared = [path for path in leftovers if not (sure or _is_stale(path))]
     for path in {*leftovers, *filter(_is_stale, run.root.glob(f"{PARTIAL}*"))}.difference(spared):
         discard(path)

@@ -155,6 +155,12 @@ def test_another_machines_unfinished_files_are_spared_while_they_may_be_in_use(t
             os.utime(partial, (0, 0))
 
 
+def test_a_killed_raters_unfinished_picture_is_removed(tmp_path):
+    with present(RunFolder(tmp_path), "worker"):
+        write_whole(partial := tmp_path / "evidence/.partial-1.jpg", b"")
+    assert not partial.exists()
+
+
 def test_the_first_proposal_holds_while_anyone_is_present(tmp_path):
     run = RunFolder(tmp_path)
     with present(run, "worker"):
