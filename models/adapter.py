@@ -2,8 +2,9 @@
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -13,7 +14,19 @@ from PIL import Image
 from trajprobe.models.catalog import Sampling
 from trajprobe.models.fast.support import Compiler
 
-Completion = Callable[[torch.Tensor], torch.Tensor]
+Conversion = Callable[[torch.Tensor], torch.Tensor]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Between the latents that the scheduler steps and a video's: (batch, channels, frames, height, width).
+
+    `complete` adds what the scheduler never sees, such as a given first frame. `reduce` undoes it exactly,
+    in every value that the pipeline goes on to use.
+    """
+
+    complete: Conversion = lambda latents: latents
+    reduce: Conversion = lambda latents: latents
 
 
 class Adapter(ABC):
@@ -32,9 +45,34 @@ class Adapter(ABC):
     def denormalise(self, latents: torch.Tensor) -> torch.Tensor:
         """The pipeline's latents as the VAE takes them."""
 
-    def completion(self) -> AbstractContextManager[Completion]:
-        """While open, gives the function that turns the scheduler's latents into those the pipeline would return."""
-        return nullcontext(lambda latents: latents)
+    @abstractmethod
+    def normalise(self, latents: torch.Tensor) -> torch.Tensor:
+        """The VAE's latents as the pipeline holds them."""
+
+    def encode(self, pixels: torch.Tensor) -> torch.Tensor:
+        """The latents of a whole video, from (1, 3, frames, height, width) between -1 and 1, on the model's device."""
+        vae = self.pipe.vae
+        encode = getattr(vae.encode, "forgetful", vae.encode)  # a fast path knows videos by their first frame alone
+        return self.normalise(encode(pixels.to(vae.dtype)).latent_dist.mode().float())
+
+    def layout(self) -> AbstractContextManager[Layout]:
+        """Valid while open, for the call in progress."""
+        return nullcontext(Layout())
+
+    def transformers(self) -> list[torch.nn.Module]:
+        """Every network that runs in a denoising step."""
+        return [self.pipe.transformer]
+
+    @abstractmethod
+    def blocks(self, transformer: Any) -> Sequence[torch.nn.Module]:
+        """A transformer's layers, in the order in which they run."""
+
+    @abstractmethod
+    def video_tokens(self, transformer: Any, given: dict[str, Any], output: Any) -> torch.Tensor:
+        """A layer's output for the video, as a view of (batch, frames, height, width, features).
+
+        `given` holds the keyword arguments of the transformer's pass.
+        """
 
     def expert(self, timestep: torch.Tensor) -> str | None:
         """Which of several transformers runs at this timestep."""

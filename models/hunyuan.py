@@ -1,5 +1,6 @@
 """HunyuanVideo-1.5."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,17 @@ class Hunyuan(Adapter):
 
     def denormalise(self, latents: torch.Tensor) -> torch.Tensor:
         return latents / self.pipe.vae.config.scaling_factor
+
+    def normalise(self, latents: torch.Tensor) -> torch.Tensor:
+        return latents * self.pipe.vae.config.scaling_factor
+
+    def blocks(self, transformer: Any) -> Sequence[torch.nn.Module]:
+        return transformer.transformer_blocks
+
+    def video_tokens(self, transformer: Any, given: dict[str, Any], output: Any) -> torch.Tensor:
+        config, (frames, height, width) = transformer.config, given["hidden_states"].shape[2:]
+        grid = (frames // config.patch_size_t, height // config.patch_size, width // config.patch_size)
+        return output[0].unflatten(1, grid)
 
     def tile(self, vae: Any, side: int) -> None:
         latent = side // vae.spatial_compression_ratio

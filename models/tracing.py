@@ -87,13 +87,13 @@ def trace(
             trajectory.samples.extend({} for _ in range(batch))
         if step.number in wanted:
             latents, sigma = (step.x0(), step.sigma) if view == "x0" else (step.output, step.next_sigma)
-            expert = adapter.expert(step.timestep)
-            for snapshots, one in zip(trajectory.samples[-batch:], complete(latents).split(1), strict=True):
+            expert, videos = adapter.expert(step.timestep), layout.complete(latents).split(1)
+            for snapshots, one in zip(trajectory.samples[-batch:], videos, strict=True):
                 snapshots[step.number] = Snapshot(step.number, float(sigma), expert, one.detach().to("cpu", copy=True))
         if on_step:
             on_step(step.number)
 
-    with tap(pipe.scheduler, record), adapter.completion() as complete:
+    with tap(pipe.scheduler, record), adapter.layout() as layout:
         yield trajectory
 
 

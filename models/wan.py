@@ -1,6 +1,6 @@
 """The Wan family: Wan 2.2 A14B with its two experts, the 5B, and wan-mini."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from diffusers import AutoencoderKLWan, UniPCMultistepScheduler, WanImageToVideo
 from PIL import Image
 
 from trajprobe.hooks.tap import watch
-from trajprobe.models.adapter import Adapter, Completion
+from trajprobe.models.adapter import Adapter, Layout
 from trajprobe.models.catalog import Sampling
 from trajprobe.models.fast.support import Compiler
 
@@ -23,18 +23,22 @@ class Wan(Adapter):
     fast_transformer = "lean modulation"
 
     def denormalise(self, latents: torch.Tensor) -> torch.Tensor:
-        config = self.pipe.vae.config
-        mean, std = (
-            torch.tensor(values).view(1, -1, 1, 1, 1).to(latents)
-            for values in (config.latents_mean, config.latents_std)
-        )
+        mean, std = self._moments(latents)
         return latents / (1.0 / std) + mean  # not `* std`: this rounds as the pipeline does
 
+    def normalise(self, latents: torch.Tensor) -> torch.Tensor:
+        mean, std = self._moments(latents)
+        return (latents - mean) * (1.0 / std)
+
+    def _moments(self, like: torch.Tensor) -> list[torch.Tensor]:
+        config = self.pipe.vae.config
+        return [torch.tensor(one).view(1, -1, 1, 1, 1).to(like) for one in (config.latents_mean, config.latents_std)]
+
     @contextmanager
-    def completion(self) -> Iterator[Completion]:
+    def layout(self) -> Iterator[Layout]:
         """The 5B never denoises its first latent frame; the pipeline puts the image's there afterwards."""
         if not (isinstance(self.pipe, WanImageToVideoPipeline) and self.pipe.config.expand_timesteps):
-            yield lambda latents: latents
+            yield Layout()
             return
         kept: dict[str, torch.Tensor] = {}
 
@@ -44,7 +48,17 @@ class Wan(Adapter):
             return prepared
 
         with watch(self.pipe, "prepare_latents", keep):
-            yield lambda latents: (1 - kept["mask"]) * kept["image"] + kept["mask"] * latents
+            yield Layout(lambda latents: (1 - kept["mask"]) * kept["image"] + kept["mask"] * latents)
+
+    def transformers(self) -> list[torch.nn.Module]:
+        return [expert for expert in (self.pipe.transformer, self.pipe.transformer_2) if expert is not None]
+
+    def blocks(self, transformer: Any) -> Sequence[torch.nn.Module]:
+        return transformer.blocks
+
+    def video_tokens(self, transformer: Any, given: dict[str, Any], output: Any) -> torch.Tensor:
+        sides = zip(given["hidden_states"].shape[2:], transformer.config.patch_size, strict=True)
+        return output.unflatten(1, [side // patch for side, patch in sides])
 
     def expert(self, timestep: torch.Tensor) -> str | None:
         ratio = self.pipe.config.boundary_ratio
@@ -78,7 +92,7 @@ class Wan(Adapter):
     def accelerate(self, compiler: Compiler) -> None:
         from trajprobe.models.fast import conditions, wan_blocks
 
-        for expert in filter(None, (self.pipe.transformer, self.pipe.transformer_2)):
+        for expert in self.transformers():
             wan_blocks.install(expert, compiler)
         conditions.remember_last_images(self.pipe.vae)
         conditions.allow_batches(self.pipe)

@@ -16,11 +16,12 @@ from trajprobe.probes.files import whole
 from trajprobe.probes.media import DECODERS, read_frames, write_image
 from trajprobe.probes.overlap import Backlog
 from trajprobe.probes.progress import progress
-from trajprobe.probes.records import Rating, Rules, Sample
+from trajprobe.probes.records import Rating, Sample
 from trajprobe.probes.rules import RATER, Reader, reader_for
 from trajprobe.probes.schema import describe
 from trajprobe.probes.store import RunFolder, StoredClip, rating_keys
 from trajprobe.probes.stored_pictures import stored_picture
+from trajprobe.probes.task_rules import Rules
 from trajprobe.probes.workers import worker_processes
 
 FEW_SAMPLES = 8  # up to this many are rated by a thread, which takes no time to start

@@ -2,13 +2,13 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from PIL import ImageColor
-from pydantic import AfterValidator, AwareDatetime, BeforeValidator, Field, NonNegativeInt, TypeAdapter, ValidationError
+from pydantic import AfterValidator, AwareDatetime, Field, NonNegativeInt, ValidationError
 
 from trajprobe.hooks.steps import View
 from trajprobe.models.catalog import Sampling
 from trajprobe.models.fit import Box
 from trajprobe.probes.schema import Record, explain
+from trajprobe.probes.task_rules import Rules
 from trajprobe.probes.verdicts import Comparison, Judgement, VlmSettings, rubric_score
 
 FORMAT = 4
@@ -16,22 +16,8 @@ SPARE = "run.spare.json"  # a copy of run.json, the one record that nothing else
 PERSON = "person:"  # begins the name of a rater who uses the labelling page
 FINAL = 0  # stands for the step of a final video that was made elsewhere
 
-Colour = tuple[int, int, int]
 Look = Literal["shaded", "line"]
 State = Literal["right", "wrong", "several", "unreadable"]
-
-
-def _colour(value: Any) -> Any:
-    """Accept a CSS colour, a bare hex code or "r,g,b" as well as three numbers."""
-    if not isinstance(value, str):
-        return value
-    text = value.strip()
-    for spelling in (text, f"#{text}", f"rgb({text})"):
-        try:
-            return ImageColor.getcolor(spelling, "RGB")
-        except ValueError:
-            continue
-    raise ValueError(f"{value!r} is not a colour; write it as #ff0000, 255,0,0 or red")
 
 
 def _folder_name(name: str) -> str:
@@ -40,37 +26,7 @@ def _folder_name(name: str) -> str:
     return name
 
 
-Byte = Annotated[int, Field(ge=0, le=255)]
-Fraction = Annotated[float, Field(ge=0, le=1)]
-TypedColour = Annotated[tuple[Byte, Byte, Byte], BeforeValidator(_colour)]
 Name = Annotated[str, AfterValidator(_folder_name)]
-
-
-class MazeRules(Record):
-    """The colours by which a maze is read."""
-
-    task: Literal["maze"] = "maze"
-    agent: TypedColour
-    goal: TypedColour
-    floor: TypedColour
-
-
-class PickRules(Record):
-    """`target` is a point on the right object, as fractions of the picture's width and height."""
-
-    task: Literal["pick_unique"] = "pick_unique"
-    target: tuple[Fraction, Fraction]
-    mark: TypedColour = (255, 0, 0)
-
-
-Rules = Annotated[MazeRules | PickRules, Field(discriminator="task")]
-
-
-def parse_rules(fields: object) -> Rules:
-    try:
-        return TypeAdapter(Rules).validate_python(fields)
-    except ValidationError as error:
-        raise ValueError(explain(error)) from error
 
 
 class Sample(Record):

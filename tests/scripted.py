@@ -10,7 +10,6 @@ from trajprobe.probes.media import write_image
 from trajprobe.probes.records import (
     ClipsRecord,
     InstanceRecord,
-    MazeRules,
     Reading,
     RunRecord,
     Sample,
@@ -19,6 +18,7 @@ from trajprobe.probes.records import (
     StepRecord,
 )
 from trajprobe.probes.store import RunFolder, key_of, rating_key
+from trajprobe.probes.task_rules import MazeRules
 
 USUAL = [1, 2, 3, 4, 10, 20, 40]
 STATES = {"r": "right", "s": "several", "u": "unreadable"}

@@ -9,8 +9,8 @@ import pytest
 
 import trajprobe
 from trajprobe.probes.media import read_frames
-from trajprobe.probes.records import MazeRules, PickRules
 from trajprobe.probes.rules import read_clip
+from trajprobe.probes.task_rules import MazeRules, PickRules
 
 
 def test_read_agrees_with_every_maze_verdict(cli, real_clips):

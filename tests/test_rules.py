@@ -10,9 +10,9 @@ from planted import KINDS, Case, Damage
 
 from trajprobe.probes.labels import label_pair
 from trajprobe.probes.media import read_frames, read_image, write_video
-from trajprobe.probes.records import MazeRules, PickRules
 from trajprobe.probes.rules import read_clip, reader_for
 from trajprobe.probes.rules.regions import median, walk
+from trajprobe.probes.task_rules import MazeRules, PickRules
 from trajprobe.probes.tasks.canvas import stroke
 
 SOFT = Damage(blur=0.1, drift=0.8, grain=3, crf=28, pace=0.7)

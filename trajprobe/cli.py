@@ -2,7 +2,6 @@
 
 import atexit
 import gc
-import json
 import signal
 import sys
 from pathlib import Path
@@ -14,11 +13,12 @@ from typer import Argument, Option
 from trajprobe.arguments import step_choice, whole_numbers, words
 from trajprobe.cli_doctor import doctor
 from trajprobe.cli_label import label
+from trajprobe.cli_read import read
 from trajprobe.cli_results import agree, compare, figures, measures, report, table
 from trajprobe.hooks.steps import View
 from trajprobe.models.catalog import MODELS
 from trajprobe.models.fast.choice import ATTENTION, Speed
-from trajprobe.options import AsJson, Group, launch_options, rater_options, suite_options, with_groups
+from trajprobe.options import Group, launch_options, rater_options, suite_options, with_groups
 
 if TYPE_CHECKING:
     from trajprobe.flows import Flow
@@ -126,40 +126,6 @@ def decode(
 
 
 @app.command()
-def read(
-    clip: Annotated[Path, Argument(help="Any model's video.")],
-    task: Annotated[Literal["maze", "pick_unique"], Option()] = "maze",
-    agent: Annotated[str | None, Option(help="maze: the colour of the agent or line, such as '#ff0000'.")] = None,
-    goal: Annotated[str | None, Option(help="maze: the goal's colour.")] = None,
-    floor: Annotated[str | None, Option(help="maze: the corridors' colour.")] = None,
-    target: Annotated[str | None, Option(help="pick_unique: X,Y on the right object, as fractions.")] = None,
-    mark: Annotated[str | None, Option(help="pick_unique: the ring's colour. Default: red.")] = None,
-    first_frame: Annotated[Path | None, Option(help="The model's input image. Default: the clip's first.")] = None,
-    overlay: Annotated[Path | None, Option(help="Write the evidence to this PNG or JPEG file.")] = None,
-    as_json: AsJson = False,
-) -> None:
-    """Read one clip by the rules: state, answer, violations and scores."""
-    from trajprobe.probes.media import read_frames, read_image, write_image
-    from trajprobe.probes.records import parse_rules
-    from trajprobe.probes.rules import read_clip
-
-    given = {"agent": agent, "goal": goal, "floor": floor, "target": target and target.split(","), "mark": mark}
-    try:
-        rules = parse_rules({"task": task} | {name: value for name, value in given.items() if value is not None})
-    except ValueError as error:
-        raise ValueError(f"--{str(error).removeprefix(f'{task}.')} (for --task {task})") from error
-    reading, picture = read_clip(lambda: read_frames(clip), rules, read_image(first_frame) if first_frame else None)
-    if overlay:
-        write_image(overlay, picture)
-    summary = reading.summary()
-    if not as_json:
-        summary["answer"] = " ".join(reading.answer or ["none"])
-        summary["violations"] = ", ".join(f"{kind} {n}" for kind, n in reading.violations.items() if n) or "none"
-        summary["evidence"] = "; ".join(reading.evidence)
-    print(json.dumps(summary) if as_json else "\n".join(f"{name:11}{value}" for name, value in summary.items()))
-
-
-@app.command()
 @with_groups(rating=rater_options)
 def rate(*, run: RunPath, rating: Group, dry_run: DryRun = False) -> None:
     """Rate what this rater has not rated yet, and write the results again. Needs no video model."""
@@ -223,7 +189,7 @@ def export(
     print(f"{written} files are in {out}." + (f" {lacking} samples have no final video." if lacking else ""))
 
 
-for command in (table, measures, compare, report, figures, agree, label, doctor):
+for command in (read, table, measures, compare, report, figures, agree, label, doctor):
     app.command()(command)
 
 

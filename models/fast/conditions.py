@@ -18,6 +18,7 @@ def remember_last_images(vae: Any) -> None:
             known = dict(zip(keys, encode(videos).latent_dist.mode(), strict=True))
         return SimpleNamespace(latents=torch.stack([known[key] for key in keys]))  # a form that the pipelines take
 
+    vars(remembering)["forgetful"] = encode
     vae.encode = remembering
 
 

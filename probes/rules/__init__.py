@@ -5,10 +5,11 @@ from typing import Protocol
 
 import numpy as np
 
-from trajprobe.probes.records import MazeRules, Reading, Rules
+from trajprobe.probes.records import Reading
 from trajprobe.probes.rules.footage import Clip, shows_scene
 from trajprobe.probes.rules.maze import MazeReader
 from trajprobe.probes.rules.pick import PickReader
+from trajprobe.probes.task_rules import MazeRules, Rules
 
 # Readings are cached under this name: raise the number with any change that can alter one.
 RATER = "rules/1"

@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from trajprobe.probes.records import MazeRules, Reading
+from trajprobe.probes.records import Reading
 from trajprobe.probes.rules.footage import Clip, Footage, Reference
 from trajprobe.probes.rules.maze_agent import follow_agent
 from trajprobe.probes.rules.maze_layout import Layout, find_layout
@@ -13,6 +13,7 @@ from trajprobe.probes.rules.maze_route import Route
 from trajprobe.probes.rules.maze_sight import Palette, Sight
 from trajprobe.probes.rules.overlay import draw_evidence
 from trajprobe.probes.rules.regions import centre
+from trajprobe.probes.task_rules import MazeRules
 
 LONGEST_SIDE = 1920  # larger frames are shrunk to this first
 # Routes this close, in cells, are one answer. Without a grid, cell edges mean nothing and the allowance is wider.

@@ -6,9 +6,9 @@ import cv2
 import numpy as np
 
 from trajprobe.models.fit import Box, crop
-from trajprobe.probes.records import Colour, MazeRules
 from trajprobe.probes.rules.footage import Clip
 from trajprobe.probes.rules.regions import blur, centre, depth, distance_to, extent, grow, length, pieces, points, union
+from trajprobe.probes.task_rules import Colour, MazeRules
 
 DISTINCT = 50  # colours nearer than this, in RGB levels, are taken as one
 WALL_CONTRAST = 60  # anything this far from the floor's colour is a wall, however dark the other walls are

@@ -6,12 +6,13 @@ from functools import cache
 
 import numpy as np
 
-from trajprobe.probes.records import PickRules, Reading, State
+from trajprobe.probes.records import Reading, State
 from trajprobe.probes.rules.footage import Clip, Footage, Reference, Window
 from trajprobe.probes.rules.overlay import draw_evidence
 from trajprobe.probes.rules.pick_changes import Changes
 from trajprobe.probes.rules.pick_rings import OBJECT_CONTRAST, Ring, RingFinder, find_table, find_things
 from trajprobe.probes.rules.regions import blur, centre, extent, grow, length, median, pieces, points, union
+from trajprobe.probes.task_rules import PickRules
 
 WORKING_AREA = 300 * 170
 FAINT = 0.18  # of a solid ring's strength: the least that counts as a candidate

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from trajprobe.probes.records import Look, Rules, Sample
+from trajprobe.probes.records import Look, Sample
 from trajprobe.probes.schema import describe
 from trajprobe.probes.suites import vgi
 from trajprobe.probes.suites.builtin import PAPER_SAMPLES, builtin_suite
@@ -12,6 +12,7 @@ from trajprobe.probes.suites.folder import Checklist, custom_instance, folder_en
 from trajprobe.probes.suites.instance import Entry, Instance, normal_name
 from trajprobe.probes.suites.selection import balanced, choose_names
 from trajprobe.probes.suites.vgi_tasks import VGI
+from trajprobe.probes.task_rules import Rules
 from trajprobe.probes.tasks import TASKS
 from trajprobe.probes.tasks.canvas import LEVELS, Canvas
 

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from trajprobe.probes.media import IMAGE_SUFFIXES, VIDEO_SUFFIXES, read_frames, read_image
-from trajprobe.probes.records import Criteria, Rules, parse_rules
+from trajprobe.probes.records import Criteria
 from trajprobe.probes.suites.instance import (
     NO_LEVEL,
     Entry,
@@ -21,6 +21,7 @@ from trajprobe.probes.suites.instance import (
     walk,
 )
 from trajprobe.probes.suites.names import check_distinct
+from trajprobe.probes.task_rules import Rules, parse_rules
 
 Checklist = tuple[str, ...]
 

@@ -13,8 +13,9 @@ import numpy as np
 
 from trajprobe.models.fit import Box
 from trajprobe.probes.media import read_image
-from trajprobe.probes.records import Criteria, InstanceRecord, Rules, Sample
+from trajprobe.probes.records import Criteria, InstanceRecord, Sample
 from trajprobe.probes.suites.names import check_name
+from trajprobe.probes.task_rules import Rules
 
 NO_LEVEL = "no_lv"
 MAX_TEXT_BYTES = 100_000

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from trajprobe.models.weights import hub_snapshot
 from trajprobe.probes.media import IMAGE_SUFFIXES, check_file, reading
-from trajprobe.probes.records import Criteria, Rules
+from trajprobe.probes.records import Criteria
 from trajprobe.probes.suites.instance import (
     NO_LEVEL,
     Entry,
@@ -23,6 +23,7 @@ from trajprobe.probes.suites.instance import (
 from trajprobe.probes.suites.names import folded
 from trajprobe.probes.suites.vgi_rubric import RubricFile, as_text
 from trajprobe.probes.suites.vgi_tasks import WINDOWS_SEE
+from trajprobe.probes.task_rules import Rules
 
 REPOSITORY = "hexuan21/VGI-Bench"
 _SIGNS = ("judge_spec", "input_image", "_judge_rubric_*.json", "_video_prompt_*.txt")

@@ -8,7 +8,8 @@ from typing import Literal, Protocol
 import cv2
 import numpy as np
 
-from trajprobe.probes.records import Colour, Look, Rules
+from trajprobe.probes.records import Look
+from trajprobe.probes.task_rules import Colour, Rules
 
 RED: Colour = (220, 30, 30)
 LEVELS = ("lv1", "lv2", "lv3")

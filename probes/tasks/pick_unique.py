@@ -5,7 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from trajprobe.probes.records import Colour, Look, PickRules
+from trajprobe.probes.records import Look
+from trajprobe.probes.task_rules import Colour, PickRules
 from trajprobe.probes.tasks.canvas import RED, Canvas, arc, lay, lighting, polygon_mask, stroke, to_uint8
 
 TABLE: dict[Look, Colour] = {"shaded": (228, 222, 208), "line": (255, 255, 255)}
