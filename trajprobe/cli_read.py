@@ -23,8 +23,8 @@ def read(
 ) -> None:
     """Read one clip by the rules: state, answer, violations and scores."""
     from trajprobe.probes.media import read_frames, read_image, write_image
-    from trajprobe.probes.records import parse_rules
     from trajprobe.probes.rules import read_clip
+    from trajprobe.probes.task_rules import parse_rules
 
     given = {"agent": agent, "goal": goal, "floor": floor, "target": target and target.split(","), "mark": mark}
     try:
