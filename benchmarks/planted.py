@@ -64,15 +64,54 @@ class Damage:
         return cls(blur, drift, grain, int(rng.integers(18, 34)), rng.uniform(0.6, 1), rng.random() < 0.7)
 
 
-class Case:
+class Planted:
+    """A clip with one planted fault, for any task. `state` is what it must read as; the fault "noise" is added here.
+
+    A subclass gives `frame(progress)` on the wide canvas and sets `rules`, `first_frame` (fitted to `size`), `frames`
+    and `unit`, the length in canvas pixels by which blur is measured.
+    """
+
+    bend = None  # maps for cv2.remap
+
+    def __init__(self, seed, form, fault, state, size):
+        self.rng = np.random.default_rng(seed)
+        self.form, self.fault, self.state, self.size = form, fault, state, size
+
+    def _fit(self, image):
+        image = cv2.resize(image, self.size, interpolation=cv2.INTER_AREA)
+        return cv2.remap(image, *self.bend, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE) if self.bend else image
+
+    def write(self, path: Path, damage: Damage) -> Path:
+        grain = self.rng.standard_normal((self.size[1] + self.frames, self.size[0], 3), np.float32)
+        with av.open(path, "w") as container:
+            stream = container.add_stream("libx264", rate=16, options={"crf": str(damage.crf), "preset": "veryfast"})
+            stream.codec_context.width, stream.codec_context.height = self.size
+            for t, time in enumerate(np.linspace(0, 1, self.frames)):
+                share = min(4 * time, 1) if damage.sharp_start else 1
+                image = self._fit(self.frame(min(time / damage.pace, 1))).astype(np.float32)
+                if sigma := share * damage.blur * self.unit * self.size[0] / WIDE.width:
+                    image = cv2.GaussianBlur(image, (0, 0), sigma)
+                drift = damage.drift * (share if damage.sharp_start else 0.3 + 0.7 * time)
+                cast = np.column_stack(
+                    [np.diag(1 - drift * np.array([0.45, 0.4, 0.6])), drift * np.array([85, 70, 20])]
+                )
+                image = cv2.transform(image, cast) + damage.grain * grain[t : t + self.size[1]]
+                if self.fault == "noise" and (t or not damage.sharp_start):
+                    coarse = self.rng.integers(256, size=(self.size[1] // 8, self.size[0] // 8, 3), dtype=np.uint8)
+                    image = cv2.resize(coarse, self.size)
+                container.mux(stream.encode(av.VideoFrame.from_ndarray(image.clip(0, 255).astype(np.uint8), "rgb24")))
+            container.mux(stream.encode())
+        return path
+
+
+class Case(Planted):
     """One scene with one planted fault. A quarter of the mazes are bent, so that they follow no grid."""
 
     def __init__(self, seed, form, fault, size=(640, 360)):
-        self.rng = rng = np.random.default_rng(seed)
-        self.form, self.fault, self.size, self.state = form, fault, size, STATES[form][fault]
+        super().__init__(seed, form, fault, STATES[form][fault], size)
+        rng = self.rng
         level, look = str(rng.choice(LEVELS)), str(rng.choice(["shaded", "line"]))
         self.opacity = rng.uniform(0.35, 0.55)
-        self.bend = None
         if form == "pick":
             self.scene = pick_unique.generate(rng, level, WIDE, look)
             self.unit, self.frames = self.scene.spacing / 2, 17
@@ -164,29 +203,3 @@ class Case:
 
     def frame(self, progress):
         return (self._pick_frame if self.form == "pick" else self._maze_frame)(progress)
-
-    def _fit(self, image):
-        image = cv2.resize(image, self.size, interpolation=cv2.INTER_AREA)
-        return cv2.remap(image, *self.bend, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE) if self.bend else image
-
-    def write(self, path: Path, damage: Damage) -> Path:
-        grain = self.rng.standard_normal((self.size[1] + self.frames, self.size[0], 3), np.float32)
-        with av.open(path, "w") as container:
-            stream = container.add_stream("libx264", rate=16, options={"crf": str(damage.crf), "preset": "veryfast"})
-            stream.codec_context.width, stream.codec_context.height = self.size
-            for t, time in enumerate(np.linspace(0, 1, self.frames)):
-                share = min(4 * time, 1) if damage.sharp_start else 1
-                image = self._fit(self.frame(min(time / damage.pace, 1))).astype(np.float32)
-                if sigma := share * damage.blur * self.unit * self.size[0] / WIDE.width:
-                    image = cv2.GaussianBlur(image, (0, 0), sigma)
-                drift = damage.drift * (share if damage.sharp_start else 0.3 + 0.7 * time)
-                cast = np.column_stack(
-                    [np.diag(1 - drift * np.array([0.45, 0.4, 0.6])), drift * np.array([85, 70, 20])]
-                )
-                image = cv2.transform(image, cast) + damage.grain * grain[t : t + self.size[1]]
-                if self.fault == "noise" and (t or not damage.sharp_start):
-                    coarse = self.rng.integers(256, size=(self.size[1] // 8, self.size[0] // 8, 3), dtype=np.uint8)
-                    image = cv2.resize(coarse, self.size)
-                container.mux(stream.encode(av.VideoFrame.from_ndarray(image.clip(0, 255).astype(np.uint8), "rgb24")))
-            container.mux(stream.encode())
-        return path
