@@ -11,7 +11,7 @@ from trajprobe.probes.schema import Record, explain
 from trajprobe.probes.task_rules import Rules
 from trajprobe.probes.verdicts import Comparison, Judgement, VlmSettings, rubric_score
 
-FORMAT = 4
+FORMAT = 5
 SPARE = "run.spare.json"  # a copy of run.json, the one record that nothing else can make again
 PERSON = "person:"  # begins the name of a rater who uses the labelling page
 FINAL = 0  # stands for the step of a final video that was made elsewhere
@@ -79,8 +79,46 @@ class InstanceRecord(Record):
     criteria: Criteria = Field(default_factory=Criteria)
 
 
+class Branch(Record):
+    """What is done to the latents that `step` leaves. A control has neither `noise` nor `plant`.
+
+    With a `frame`, a latent one counted from 1, only that is edited, after this step and every later one but the last.
+    `plant` names the videos that are planted.
+    """
+
+    step: int
+    frame: int | None = None
+    noise: float | None = None
+    plant: str | None = None
+
+    @property
+    def control(self) -> "Branch":
+        """Controls differ only in the steps after which the solver starts afresh, so all frames share one."""
+        return Branch(step=self.step, frame=self.frame and 1)
+
+    @property
+    def edit(self) -> str:
+        return f"plant {self.plant}" if self.plant else "control" if self.noise is None else f"noise {self.noise:g}"
+
+    @property
+    def name(self) -> str:
+        """Of its folder."""
+        frame = f"-frame{self.frame}" * (self != self.control)
+        return self.edit.replace(" ", "-") + (f"{frame}-from" if self.frame else "") + f"-step{self.step}"
+
+
+class Ensemble(Record):
+    """So many draws of the noise share their mean prediction after each of the first `steps`."""
+
+    members: int
+    steps: int
+
+
 class Settings(Record):
-    """Everything that changes a sample's videos. A run resumes only under the same settings."""
+    """Everything that changes a sample's videos. A run resumes only under the same settings.
+
+    `pruned_at` is the step by whose readings the samples were chosen, among more that were begun.
+    """
 
     model: str
     weights: str
@@ -90,6 +128,12 @@ class Settings(Record):
     view: View
     suite: str
     stop_after: int | None = None
+    lora: str | None = None
+    lora_scale: float | None = None
+    layers: list[int] | Literal["all"] | None = None
+    ensemble: Ensemble | None = None
+    branch: Branch | None = None
+    pruned_at: int | None = None
 
     @property
     def captured(self) -> list[int]:
@@ -162,7 +206,7 @@ class StepRecord(Record):
 
 
 class SampleRecord(Record):
-    """`latents` is the SHA-256 of snapshots.safetensors."""
+    """`latents` is the SHA-256 of snapshots.safetensors. `seconds` is the time of one denoising step."""
 
     remedy = "delete it: no label or score depends on it"
 
@@ -172,16 +216,21 @@ class SampleRecord(Record):
     versions: dict[str, str]
     fast_paths: dict[str, str] | None = None
     latents: str | None = None
+    seconds: float | None = None
 
 
 class ClipsRecord(Record):
-    """The SHA-256 of each step's clip, and its file's name where that is not step_KK.mp4."""
+    """The SHA-256 of each step's clip, and its file's name where that is not step_KK.mp4.
+
+    `seconds` is the time of decoding and writing one.
+    """
 
     remedy = "delete it, and the clips beside it are taken as they are"
 
     clips: dict[int, str]
     names: dict[int, Name] = Field(default_factory=dict)
     decoder: str | None = None
+    seconds: float | None = None
 
 
 class FoundClips(ClipsRecord):
@@ -232,7 +281,7 @@ class Reading(Record):
 class Rating(Record):
     """One line of the readings log: one result or an error, under the key of its clips, instance and rater.
 
-    A line with neither takes back the earlier ones under its key.
+    A line with neither takes back the earlier ones under its key. `seconds` is the time that a reading took.
     """
 
     key: str
@@ -242,3 +291,4 @@ class Rating(Record):
     comparison: Comparison | None = None
     judgement: Judgement | None = None
     error: str | None = None
+    seconds: float | None = None
