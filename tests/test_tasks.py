@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from trajprobe.probes.rules import read_clip
-from trajprobe.probes.suites.builtin import builtin_suite
+from trajprobe.probes.suites.builtin import builtin_instance, builtin_suite
 from trajprobe.probes.tasks import TASKS, draw_scene, maze, pick_unique
 from trajprobe.probes.tasks.canvas import LEVELS, MINI, WIDE
 
@@ -36,6 +36,14 @@ def test_the_suite_is_balanced_seeded_and_grows_at_its_end():
     assert [one.source for one in builtin_suite(MINI, "shaded", 9)] == [one.source for one in suite[:9]]
 
 
+def test_an_instance_is_made_again_from_its_name():
+    one = builtin_suite(MINI, "line", 9)[-1]
+    assert builtin_instance(one.task, one.level, one.name, MINI, "line").source == one.source
+    for task, name in [("maze", "maze_lv1_1"), ("maze", "maze_lv2_001"), ("maze", "maze_lv1_0001"), ("x", "x_lv1_001")]:
+        with pytest.raises(ValueError, match="not an instance of the built-in suite"):
+            builtin_instance(task, "lv1", name, MINI, "line")
+
+
 def test_training_and_suites_share_no_layout():
     def layouts(held_out):
         rng = np.random.default_rng(0)
@@ -53,4 +61,8 @@ def test_every_reference_is_a_strict_success_and_every_still_scores_nothing(canv
         solved, _ = read_clip(instance.reference, instance.rules, first)
         still, _ = read_clip(lambda first=first: iter([first] * 9), instance.rules, first)
         assert (solved.state, solved.final, still.state, still.final) == ("right", 1, "wrong", 0), instance.name
+        mistaken, _ = read_clip(instance.mistake, instance.rules, first)
+        assert (mistaken.state, mistaken.rub) == ("wrong", 1), instance.name
+        assert mistaken.answer not in (solved.answer, still.answer)
+        assert np.array_equal(next(iter(instance.mistake())), first)
         assert len(solved.violations) == len(instance.rubric) - 1

@@ -73,12 +73,14 @@ class Flow:
 
     def _rate(self) -> None:
         """The caller is the run's sole rater."""
+        finish(self.run.root, self._read(), self._console)
+
+    def _read(self) -> Ending:
+        """Rate what is not rated yet, and write no results."""
         if self._vlm:
-            ending = self._vlm.rate()
-        else:
-            rate_by_rules(self.run, self._console)
-            ending = Ending()
-        finish(self.run.root, ending, self._console)
+            return self._vlm.rate()
+        rate_by_rules(self.run, self._console)
+        return Ending()
 
     @contextmanager
     def _resumable(self) -> Iterator[None]:

@@ -15,6 +15,7 @@ from typing import Self
 
 import cloudpickle
 
+from trajprobe.models import plugins
 from trajprobe.probes.launch.engine import News
 from trajprobe.probes.schema import describe
 from trajprobe.probes.share import Share
@@ -90,6 +91,7 @@ def _work(pickled: bytes, parent: Connection) -> None:
     try:
         signal.signal(signal.SIGINT, interrupt)
         threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
+        plugins.load()  # first, since the share may refer to their code
         make_share(cloudpickle.loads(pickled), say)
     except KeyboardInterrupt:
         sys.exit(130)

@@ -13,9 +13,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Self
 
+import cloudpickle
 import submitit
 from rich.console import Console
 
+from trajprobe.models import plugins
 from trajprobe.models.needs import GB, ram_needed
 from trajprobe.probes.launch.children import Children
 from trajprobe.probes.launch.engine import Engine, News, watch
@@ -118,6 +120,13 @@ class _Job:
 
     share: Share
     minutes: int
+
+    def __getstate__(self) -> bytes:
+        return cloudpickle.dumps((self.share, self.minutes))
+
+    def __setstate__(self, state: bytes) -> None:
+        plugins.load()  # first, since the share may refer to their code
+        self.share, self.minutes = cloudpickle.loads(state)
 
     def __call__(self) -> None:
         run, todo, console = self.share.run, self.share.todo, plain_console()

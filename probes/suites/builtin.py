@@ -1,5 +1,6 @@
 """The suite that is generated from seeds."""
 
+import re
 import zlib
 from collections.abc import Iterable
 
@@ -21,6 +22,14 @@ def builtin_suite(
     return [_builtin(*kinds[index % len(kinds)], index // len(kinds), canvas, look) for index in range(count)]
 
 
+def builtin_instance(task: str, level: str, name: str, canvas: Canvas, look: Look) -> Instance:
+    """Make one instance of the suite again."""
+    number = re.fullmatch(rf"{re.escape(f'{task}_{level}_')}([0-9]{{3}}|[1-9][0-9]{{3,}})", name)
+    if not number or task not in TASKS or level not in LEVELS:
+        raise ValueError(f"{task}/{name} is not an instance of the built-in suite")
+    return _builtin(task, level, int(number[1]), canvas, look)
+
+
 def _builtin(task: str, level: str, number: int, canvas: Canvas, look: Look) -> Instance:
     name = f"{task}_{level}_{number:03}"
 
@@ -39,4 +48,6 @@ def _builtin(task: str, level: str, number: int, canvas: Canvas, look: Look) -> 
         first_frame=lambda: scene().frame(0),
         final_frame=lambda: scene().frame(1),
         reference=lambda: map(scene().frame, np.linspace(0, 1, canvas.frames)),
+        solution=drawn.solution,
+        mistake=lambda: map(scene().mistaken().frame, np.linspace(0, 1, canvas.frames)),
     )

@@ -29,6 +29,7 @@ class Instance:
     """A first frame, a prompt and what is needed to judge it. Pictures are made or read when asked for.
 
     `source` identifies the picture and the prompt, so that a run notices when they change under the same name.
+    `solution` gives the answer away in words, and `mistake` gives the frames of a wrong answer.
     """
 
     task: str
@@ -42,6 +43,8 @@ class Instance:
     final_frame: Callable[[], np.ndarray] | None = None
     reference: Callable[[], Iterable[np.ndarray]] | None = None
     criteria: Criteria = field(default_factory=Criteria)
+    solution: str | None = None
+    mistake: Callable[[], Iterable[np.ndarray]] | None = None
 
     def __post_init__(self) -> None:
         _check_names(self)

@@ -47,8 +47,15 @@ class Scene(Protocol):
     def layout(self) -> bytes:
         """What makes this puzzle different from others, whatever its look."""
 
+    @property
+    def solution(self) -> str:
+        """A sentence or two that gives the answer away."""
+
     def frame(self, progress: float) -> np.ndarray:
         """The reference solution as an RGB image; progress 0 is the first frame and 1 the last."""
+
+    def mistaken(self) -> "Scene":
+        """The same puzzle, whose frames play a wrong answer cleanly. It is the same one every time."""
 
 
 def is_held_out(scene: Scene) -> bool:

@@ -1,7 +1,8 @@
 """The `maze` task: a ball rolls to the goal (wide canvas), or a line is drawn to it (mini canvas)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import groupby, pairwise
 
 import numpy as np
 
@@ -25,6 +26,7 @@ PROMPTS = {
     "The walls, the green square and the camera stay still.",
     "mini": "Maze: draw one red line from the red ball along the corridors to the green square, crossing no wall.",
 }
+DIRECTIONS = {(-1, 0): "up", (1, 0): "down", (0, -1): "left", (0, 1): "right"}
 RUBRIC = (
     "Get from the red ball's place to the green square.",
     "No wall is crossed or entered.",
@@ -37,12 +39,16 @@ RUBRIC = (
 
 @dataclass(frozen=True)
 class Maze:
-    """A maze on a grid of tiles: rooms at odd rows and columns, and a door or a wall between each two."""
+    """A maze on a grid of tiles: rooms at odd rows and columns, and a door or a wall between each two.
+
+    The frames follow `route`, unless there is a `wrong_route`.
+    """
 
     canvas: Canvas
     look: Look
     corridors: np.ndarray
     route: list[Tile]
+    wrong_route: list[Tile] | None = None
 
     rubric = RUBRIC
 
@@ -57,6 +63,23 @@ class Maze:
     @property
     def layout(self) -> bytes:
         return self.corridors.tobytes()
+
+    @property
+    def solution(self) -> str:
+        moves = [DIRECTIONS[row - top, column - left] for (top, left), (row, column) in pairwise(self.route)]
+        legs = ", then ".join(f"{way} {len(list(run))}" for way, run in groupby(moves))
+        return f"The route from the red ball, in cells of the green square's size: {legs}."
+
+    def mistaken(self) -> "Maze":
+        """Into the side branch that is most nearly as long. Where there is none before the goal, it stops half way."""
+        right = self.route
+        astray = [
+            route
+            for route in routes_from(self.corridors, right[0]).values()
+            if len(route) % 2 and route[-1] not in right and right[-1] not in route
+        ]
+        best = min(astray, key=lambda route: (abs(len(route) - len(right)), len({*route} & {*right})), default=None)
+        return replace(self, wrong_route=best or right[: len(right) // 4 * 2 + 1])
 
     @cached_property
     def tile(self) -> int:
@@ -101,7 +124,7 @@ class Maze:
         return image
 
     def frame(self, progress: float) -> np.ndarray:
-        points = travelled(self.centres(self.route), progress)
+        points = travelled(self.centres(self.wrong_route or self.route), progress)
         if self.canvas.name == "wide":
             return self.put_ball(self.board, points[-1])
         image = self.put_ball(self.board, points[0])

@@ -1,6 +1,6 @@
 """The `pick_unique` task: circle the one object that is unlike the others."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -11,6 +11,8 @@ from trajprobe.probes.tasks.canvas import RED, Canvas, arc, lay, lighting, polyg
 
 TABLE: dict[Look, Colour] = {"shaded": (228, 222, 208), "line": (255, 255, 255)}
 COLOURS: list[Colour] = [(40, 90, 215), (30, 160, 75), (225, 175, 20), (135, 60, 190)]
+COLOUR_NAMES = ("blue", "green", "yellow", "purple")
+SHAPE_NAMES = ("disc", "square", "triangle", "cross")
 _ARM = 0.33
 _CROSS_QUARTER = np.array([complex(-_ARM, -_ARM), complex(-_ARM, -0.95), complex(_ARM, -0.95)])
 SHAPES = [
@@ -46,12 +48,13 @@ class Item:
 
 @dataclass(frozen=True)
 class Pick:
-    """Objects on a table. The first is the odd one."""
+    """Objects on a table. The first is the odd one, and the frames put a ring around the `ringed` one."""
 
     canvas: Canvas
     look: Look
     feature: str
     items: list[Item]
+    ringed: int = 0
 
     rubric = RUBRIC
 
@@ -67,6 +70,17 @@ class Pick:
     @property
     def layout(self) -> bytes:
         return repr(sorted((item.place, item.shape, item.colour) for item in self.items)).encode()
+
+    @property
+    def solution(self) -> str:
+        odd, (_, columns, _, _) = self.items[0], PLACES[self.canvas.name]
+        row, column = divmod(odd.place, columns)
+        across = ("far left", "left", "centre", "right", "far right")[column + (5 - columns) // 2]
+        name = f"{COLOUR_NAMES[odd.colour]} {SHAPE_NAMES[odd.shape]}"
+        return f"The ring goes around the {name} in the {('top', 'middle', 'bottom')[row]} row, at the {across}."
+
+    def mistaken(self) -> "Pick":
+        return replace(self, ringed=1)
 
     @property
     def spacing(self) -> int:
@@ -93,7 +107,7 @@ class Pick:
         return image
 
     def frame(self, progress: float) -> np.ndarray:
-        return self.put_ring(self.board, self.items[0].centre, min(progress / 0.75, 1))
+        return self.put_ring(self.board, self.items[self.ringed].centre, min(progress / 0.75, 1))
 
 
 def generate(rng: np.random.Generator, level: str, canvas: Canvas, look: Look) -> Pick:
