@@ -12,6 +12,7 @@ import torch
 from PIL import Image
 
 from trajprobe.models.catalog import Sampling
+from trajprobe.models.fast.choice import OFF
 from trajprobe.models.fast.support import Compiler
 
 Conversion = Callable[[torch.Tensor], torch.Tensor]
@@ -34,9 +35,9 @@ class Adapter(ABC):
 
     pipelines: ClassVar[tuple[type, ...]]
     vae_class: ClassVar[Any]
-    lean_tile: ClassVar[int]  # the largest tiles in which the stock VAE needs less than the streaming decoder
-    text_encoders: ClassVar[tuple[str, ...]]
-    fast_transformer: ClassVar[str]  # what `accelerate` does, for the record
+    lean_tile: ClassVar[int] = 256  # the largest tiles in which the stock VAE needs less than the streaming decoder
+    text_encoders: ClassVar[tuple[str, ...]] = ("text_encoder",)
+    fast_transformer: ClassVar[str] = OFF  # what `accelerate` does, for the record
 
     def __init__(self, pipe: Any) -> None:
         self.pipe = pipe
@@ -45,9 +46,9 @@ class Adapter(ABC):
     def denormalise(self, latents: torch.Tensor) -> torch.Tensor:
         """The pipeline's latents as the VAE takes them."""
 
-    @abstractmethod
     def normalise(self, latents: torch.Tensor) -> torch.Tensor:
         """The VAE's latents as the pipeline holds them."""
+        raise self._lacks("normalise", "encoding a video")
 
     def encode(self, pixels: torch.Tensor) -> torch.Tensor:
         """The latents of a whole video, from (1, 3, frames, height, width) between -1 and 1, on the model's device."""
@@ -63,16 +64,16 @@ class Adapter(ABC):
         """Every network that runs in a denoising step."""
         return [self.pipe.transformer]
 
-    @abstractmethod
     def blocks(self, transformer: Any) -> Sequence[torch.nn.Module]:
         """A transformer's layers, in the order in which they run."""
+        raise self._lacks("blocks", "recording layers")
 
-    @abstractmethod
     def video_tokens(self, transformer: Any, given: dict[str, Any], output: Any) -> torch.Tensor:
         """A layer's output for the video, as a view of (batch, frames, height, width, features).
 
         `given` holds the keyword arguments of the transformer's pass.
         """
+        raise self._lacks("video_tokens", "recording layers")
 
     def expert(self, timestep: torch.Tensor) -> str | None:
         """Which of several transformers runs at this timestep."""
@@ -103,9 +104,9 @@ class Adapter(ABC):
         absent = {name: None for name, parameter in parameters.items() if parameter.default is parameter.empty}
         return cls(cls.pipelines[0](**absent | {"vae": vae}))
 
-    @abstractmethod
     def tile(self, vae: Any, side: int) -> None:
         """Make the VAE work in square tiles of this many pixels, which overlap by a quarter."""
+        raise self._lacks("tile", "decoding in less memory")
 
     @classmethod
     @abstractmethod
@@ -116,12 +117,15 @@ class Adapter(ABC):
     def encode_text(self, text: str, tokens: int, device: str) -> dict[str, torch.Tensor]:
         """A prompt as the pipeline's keyword arguments."""
 
-    @abstractmethod
     def accelerate(self, compiler: Compiler) -> None:
-        """Put the fast paths into a pipeline that `load` made."""
+        """Put the fast paths into a pipeline that `load` made, if the family has any."""
+        return None
 
     @abstractmethod
     def call_options(
         self, images: list[Image.Image], noise: list[torch.Generator], sampling: Sampling
     ) -> dict[str, Any]:
         """The family's own keyword arguments for one call, which makes a video of each image."""
+
+    def _lacks(self, method: str, purpose: str) -> ValueError:
+        return ValueError(f"{purpose} needs the method `{method}`, which {type(self).__name__} does not define")

@@ -1,9 +1,10 @@
 """The models by name, with their makers' settings. Imports no torch, so that bad options fail at once."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+
+from trajprobe.models import plugins
 
 Size = tuple[int, int]  # width, height
 
@@ -31,7 +32,7 @@ class Tier:
 @dataclass(frozen=True)
 class Model:
     name: str
-    family: Literal["wan", "hunyuan"]
+    family: str  # the key of its adapter in `families.FAMILIES`
     tiers: dict[str, Tier]  # the first is the default
     multiple: int  # of both sides
     frames: int
@@ -40,6 +41,8 @@ class Model:
     negative_prompt: str
     text_tokens: int
     latent_values: float  # per pixel of one latent frame, which stands for four of the video's
+    pipelines: tuple[str, ...] = ()  # the classes that its model_index.json may name; any, if there are none
+    lora: str | None = None  # a hub repository of LoRA files
     experts: int = 1
     first_frame_in_latents: bool = False
     batch: int = 1  # samples denoised at once
@@ -97,7 +100,12 @@ class Model:
             raise ValueError(f"impossible frame count {frames}: it must be 4k+1 (5, 9, 13, ...) up to {MAX_FRAMES}")
         return frames
 
+    def latent_frames(self, frames: int) -> int:
+        """How many stand for a video of this many frames."""
+        return (frames + 3) // 4
 
+
+_WAN = ("WanPipeline", "WanImageToVideoPipeline")
 _A14B = "Wan-AI/Wan2.2-I2V-A14B-Diffusers"
 _HUNYUAN = "hunyuanvideo-community/HunyuanVideo-1.5-Diffusers"
 MODELS = {
@@ -106,6 +114,7 @@ MODELS = {
         Model(
             name="wan-mini",
             family="wan",
+            pipelines=_WAN,
             tiers={"112x112": Tier((112, 112), None, 5)},
             multiple=16,
             frames=9,
@@ -120,6 +129,7 @@ MODELS = {
         Model(
             name="wan2.2",
             family="wan",
+            pipelines=_WAN,
             tiers={"480p": Tier((832, 480), _A14B, 5), "720p": Tier((1280, 720), _A14B, 5)},
             multiple=16,
             frames=81,
@@ -138,6 +148,7 @@ MODELS = {
         Model(
             name="wan2.2-5b",
             family="wan",
+            pipelines=_WAN,
             tiers={"720p": Tier((1280, 704), "Wan-AI/Wan2.2-TI2V-5B-Diffusers", 5)},
             multiple=32,
             frames=121,
@@ -156,6 +167,7 @@ MODELS = {
         Model(
             name="hunyuanvideo-1.5",
             family="hunyuan",
+            pipelines=("HunyuanVideo15ImageToVideoPipeline",),
             tiers={
                 "480p": Tier((848, 480), f"{_HUNYUAN}-480p_i2v", 5),
                 "720p": Tier((1280, 720), f"{_HUNYUAN}-720p_i2v", 7),
@@ -175,6 +187,7 @@ MODELS = {
         ),
     ]
 }
+MODELS["vbvr-wan2.2"] = replace(MODELS["wan2.2"], name="vbvr-wan2.2", lora="Video-Reason/VBVR-Wan2.2-diffsynth")
 
 
 @dataclass(frozen=True)
@@ -191,5 +204,8 @@ class Sampling:
 
 def find_model(name: str) -> Model:
     if name.lower() not in MODELS:
-        raise ValueError(f"unknown model {name!r}; choose one of {', '.join(MODELS)}")
-    return MODELS[name.lower()]
+        plugins.load()
+    for known, model in MODELS.items():
+        if known.lower() == name.lower():
+            return model
+    raise ValueError(f"unknown model {name!r}; choose one of {', '.join(MODELS)}")

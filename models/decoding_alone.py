@@ -18,9 +18,9 @@ def load_decoder(model: Model, folder: Path, sampling: Sampling, device: str, sp
     if not (folder / "vae" / "config.json").is_file():  # Diffusers would take a missing folder for a hub name
         raise ValueError(f"{folder} holds no VAE: vae/config.json is missing")
     import_quietly()
-    from trajprobe.models.families import FAMILIES
+    from trajprobe.models.families import find_family
 
-    family, verbosity = FAMILIES[model.family], logging.get_verbosity()
+    family, verbosity = find_family(model.family), logging.get_verbosity()
     logging.set_verbosity(logging.CRITICAL)  # it logs what it then raises
     try:
         adapter = family.around(family.load_vae(folder, device).to(device))

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from trajprobe.models import plugins
 from trajprobe.models.adapter import Adapter
 from trajprobe.models.hunyuan import Hunyuan
 from trajprobe.models.wan import Wan
@@ -9,9 +10,21 @@ from trajprobe.models.wan import Wan
 FAMILIES: dict[str, type[Adapter]] = {"wan": Wan, "hunyuan": Hunyuan}
 
 
+def find_family(name: str) -> type[Adapter]:
+    if name not in FAMILIES:
+        plugins.load()
+    if name not in FAMILIES:
+        raise ValueError(f"no adapter for the family {name!r}; there are adapters for {', '.join(FAMILIES)}")
+    return FAMILIES[name]
+
+
 def adapter_for(pipe: Any) -> Adapter:
-    for family in FAMILIES.values():
-        if isinstance(pipe, family.pipelines):
-            return family(pipe)
+    """Of several that take it, the one for the nearest class."""
+    if not any(type(pipe) in family.pipelines for family in FAMILIES.values()):
+        plugins.load()
+    for kind in type(pipe).__mro__:
+        for family in FAMILIES.values():
+            if kind in family.pipelines:
+                return family(pipe)
     known = ", ".join(pipeline.__name__ for family in FAMILIES.values() for pipeline in family.pipelines)
     raise ValueError(f"no adapter for {type(pipe).__name__}; there are adapters for {known}")

@@ -1,6 +1,5 @@
 """A loaded model that is ready to sample: its prompts are encoded, its text encoders gone, the rest in place."""
 
-import gc
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from diffusers import attention_backend
 from diffusers.hooks import HookRegistry
 from PIL import Image
 
+from trajprobe.models import room
 from trajprobe.models.adapter import Adapter
 from trajprobe.models.catalog import Model, Sampling
 from trajprobe.models.decoding import Decoder
@@ -119,8 +119,7 @@ class Generator:
         }
         for name in adapter.text_encoders:
             setattr(adapter.pipe, name, None)
-        gc.collect()
-        torch.cuda.empty_cache()
+        room.free_caches()
         return encoded
 
     def _place(self) -> None:

@@ -8,6 +8,7 @@ from trajprobe.models.catalog import Model, Sampling
 from trajprobe.models.fast.choice import Speed
 
 if TYPE_CHECKING:
+    from trajprobe.models.adapter import Adapter
     from trajprobe.models.generator import Generator
     from trajprobe.models.resources import Placement
 
@@ -34,13 +35,17 @@ def load_generator(
     speed: Speed,
     prompts: Iterable[str],
     say: Callable[[str], None],
+    prepare: "Callable[[Adapter], None] | None" = None,
 ) -> "Generator":
+    """`prepare` may change the loaded pipeline, before it gets its fast paths and its place."""
     import_quietly()
-    from trajprobe.models.families import FAMILIES
+    from trajprobe.models.families import find_family
     from trajprobe.models.generator import Generator
 
     try:
-        adapter = FAMILIES[model.family].load(folder, sampling, placement.device)
+        adapter = find_family(model.family).load(folder, sampling, placement.device)
+        if prepare:
+            prepare(adapter)
         return Generator(adapter, model, sampling, placement, speed, prompts, say)
     except Exception as error:
         cause = " ".join(str(error).split())

@@ -22,14 +22,13 @@ def check_folder(folder: Path, model: Model, tier: Tier) -> None:
     if not (folder / "model_index.json").is_file():
         raise ValueError(f"{folder} holds no Diffusers pipeline: model_index.json is missing")
     index = _config(folder / "model_index.json")
-    if model.family == "wan":
-        fits = (
-            index.get("_class_name") in ("WanPipeline", "WanImageToVideoPipeline")
-            and (index.get("boundary_ratio") is not None) == (model.experts == 2)
-            and bool(index.get("expand_timesteps")) == model.first_frame_in_latents
-        )
-    else:
-        fits = index.get("_class_name") == "HunyuanVideo15ImageToVideoPipeline"
+    if not model.pipelines:
+        return
+    fits = (
+        index.get("_class_name") in model.pipelines
+        and (index.get("boundary_ratio") is not None) == (model.experts == 2)
+        and bool(index.get("expand_timesteps")) == model.first_frame_in_latents
+    )
     if not fits:
         found = {key: index.get(key) for key in ("_class_name", "boundary_ratio", "expand_timesteps")}
         raise ValueError(f"{folder} does not hold {model.name}: its model_index.json has {found}")
