@@ -3,52 +3,48 @@
     python benchmarks/speed.py [--models MODEL...] [--parts PART...] [--steps N]
 
 On a GPU the models have their real depth, and the clips their default size. On a CPU the transformers keep two
-layers, and the clips are small. Nothing is downloaded.
+blocks, and the clips are small. Nothing is downloaded.
 """
 
 import argparse
-import copy
 import gc
 import tempfile
 from collections import deque
-from dataclasses import replace
-from itertools import count, pairwise
+from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import mean
 
-import diffusers
 import numpy as np
 import torch
-import transformers
 import twins
 from meters import GPU, capture_share, counted_peak, decibels, now, peak, relative_error, timed
-from rich.console import Console
 
-from trajprobe.hooks.tap import tap
+import trajprobe
 from trajprobe.models.decoding import Decoder
 from trajprobe.models.families import FAMILIES
-from trajprobe.models.fast import attention, decoder
-from trajprobe.models.fast.choice import ATTENTION, Speed
+from trajprobe.models.fast import decoder
+from trajprobe.models.fast.choice import Speed
 from trajprobe.models.fast.planning import plan_speed
 from trajprobe.models.fast.support import Compiler
 from trajprobe.models.generator import Generator, Shot
+from trajprobe.models.loading import import_quietly
 from trajprobe.models.resources import GB, Placement, working_memory
-from trajprobe.probes.loop import make_samples
-from trajprobe.probes.media import write_video
 from trajprobe.probes.plan import make_plan
-from trajprobe.probes.store import RunFolder
 from trajprobe.probes.suites.choice import SuiteChoice
 
 DEVICE = torch.device("cuda" if GPU else "cpu")
 HALF = decoder.half_precision(DEVICE, torch.float32) == torch.bfloat16  # without it, bfloat16 is too slow to time
 LAYERS = {"wan2.2": 40, "wan2.2-5b": 30, "hunyuanvideo-1.5": 54}
 SMALL_CLIP, FULL_STEPS, FULL_DECODES = ("128x96", 9), 40, 7
+WARMING_FRAMES = 29  # enough for the streaming decoder to meet pieces of each usual length
+CONTENDERS = ("stock", "stock at its best", "ours")
 
 
 class Twin:
     """One model, saved in a scratch folder, with a study of one sample planned for it."""
 
     def __init__(self, name, steps, scratch):
-        self.name, self.scratch, self._runs = name, scratch, count()
+        self.name, self.scratch = name, scratch
         twins.build(name, real=True).save_pretrained(scratch / "weights")
         size, frames = (None, None) if GPU else SMALL_CLIP
         options = dict.fromkeys(("at", "stop_after", "guidance", "shift")) | {"size": size, "frames": frames}
@@ -60,18 +56,11 @@ class Twin:
 
     def adapter(self, sampling=None):
         gc.collect()
-        torch.compiler.reset()
         return FAMILIES[self.model.family].load(self.scratch / "weights", sampling or self.sampling, DEVICE.type)
 
-    def generator(self, *, stock, deep=False, **changes):
-        sampling = replace(self.sampling, **changes)
-        adapter = self.adapter(sampling)
-        for expert in experts(adapter.pipe) if deep else []:
-            blocks = expert.blocks if self.model.family == "wan" else expert.transformer_blocks
-            blocks.to(DEVICE).extend([copy.deepcopy(blocks[0]) for _ in range(LAYERS[self.name] - len(blocks))])
-        speed, _ = plan_speed(Speed(stock), DEVICE.type, sampling.dtype, False, None)
-        placement = Placement(DEVICE.type, "none", DEVICE.type, "")
-        return Generator(adapter, self.model, sampling, placement, speed, [self.prompt], print)
+    def generator(self, speed, **changes):
+        sampling, placement = replace(self.sampling, **changes), Placement(DEVICE.type, "none", DEVICE.type, "")
+        return Generator(self.adapter(sampling), self.model, sampling, placement, speed, [self.prompt], print)
 
     def shot(self, size=None):
         return Shot(
@@ -83,13 +72,9 @@ class Twin:
         channels = pipe.transformer.config.out_channels
         return torch.randn(1, channels, frames // 4 + 1, *sides, generator=torch.Generator().manual_seed(0))
 
-    def new_folder(self):
-        (folder := self.scratch / f"run{next(self._runs)}").mkdir()
-        return folder
 
-
-def experts(pipe):
-    return filter(None, (pipe.transformer, getattr(pipe, "transformer_2", None)))
+def default_speed(dtype):
+    return plan_speed(Speed(), DEVICE.type, dtype, False, None)[0]
 
 
 def half_of(vae):
@@ -102,7 +87,8 @@ def show(title, rows, headings):
     print(f"  {title:30}" + "".join(f"{heading:>21}" for heading in [*headings, "peak memory"]))
     for name, (*times, memory) in rows.items():
         cells = [f"{own:.2f} s {base / own:6.2f}×" for own, base in zip(times, next(iter(rows.values())), strict=False)]
-        print(f"    {name:28}" + "".join(f"{cell:>21}" for cell in [*cells, f"{memory / GB:.2f} GB"]), flush=True)
+        cells.append(f"{memory / GB:.2f} GB" if memory else "")
+        print(f"    {name:28}" + "".join(f"{cell:>21}" for cell in cells), flush=True)
 
 
 def decode(twin):
@@ -145,84 +131,106 @@ def error(twin):
         rounded = Decoder(adapter, dtype=half, compiler=Compiler(GPU, print)).one(latents)
         print(f"  Our decode: float32 is off by at most {off:.1e}; {half} is at {decibels(rounded, exact):.1f} dB")
         x0 = {
-            (stock, dtype): twin.generator(stock=stock, dtype=dtype, steps=1, frames=frames).generate([twin.shot(size)])
-            for stock in (True, False)
+            f"{name} {dtype}": twin.generator(speed, dtype=dtype, steps=1, frames=frames).generate([twin.shot(size)])
             for dtype in ("float32", "bfloat16")
+            for name, speed in (("stock", Speed(stock=True)), ("ours", default_speed(dtype)))
         }
-    exact = x0.pop((True, "float32"))
-    found = [
-        f"{'stock' if stock else 'ours'} {dtype} {relative_error(one, exact):.2e}" for (stock, dtype), one in x0.items()
-    ]
+    exact = x0.pop("stock float32")
+    found = [f"{name} {relative_error(one, exact):.2e}" for name, one in x0.items()]
     print(f"  Relative error of one step's prediction: {', '.join(found)}")
 
 
-def by_hand(twin, generator):
-    """The baseline: a hook that decodes its steps through the stock VAE, and writes each video there and then."""
-    pipe, folder = generator.adapter.pipe, twin.new_folder()
+def contender(twin, name):
+    """A generator that has compiled and warmed up on two blocks. "At its best" is stock with Diffusers' own options."""
+    speed = default_speed(twin.sampling.dtype)
+    if name != "ours":  # HunyuanVideo's mask rules out a choice of back end
+        free = name == "stock at its best" and twin.model.family == "wan"
+        speed = Speed(stock=True, attention=speed.attention if free else None)
+    generator = twin.generator(speed)
+    pipe = generator.adapter.pipe
+    if name == "stock at its best":
+        pipe.vae.to(half_of(pipe.vae) if HALF else torch.float32)
+        for expert in generator.adapter.transformers():
+            expert.compile_repeated_blocks()
+    generator.generate([replace(twin.shot(), first_frame=255 - twin.shot().first_frame)])
+    generator.decoder.one(twin.latents(pipe, twin.size, min(twin.sampling.frames, WARMING_FRAMES)))
+    return generator
 
-    def keep(latents, step):
-        scaled = generator.adapter.denormalise(latents.to(pipe.vae.dtype))
-        video = pipe.video_processor.postprocess_video(pipe.vae.decode(scaled).sample, output_type="np")[0]
-        write_video(folder / f"{step}.mp4", (video * 255).round().astype(np.uint8), twin.model.fps)
 
-    with tap(pipe.scheduler, lambda step: step.number in twin.plan.settings.at and keep(step.x0(), step.number)):
+@dataclass
+class Timing:
+    """Of one sample, in seconds. The `start` is all that comes before the first step: mostly encoding the image."""
+
+    start: float
+    steps: list[float]
+    decodes: list[float]
+    memory: int
+    first_prediction: torch.Tensor
+
+    def row(self):
+        step, decode = mean(self.steps), mean(self.decodes)
+        return self.start, step, decode, self.start + FULL_STEPS * step + FULL_DECODES * decode, self.memory
+
+
+def time_sample(twin, generator):
+    """On a GPU the second block is repeated to the real depth, which costs the time of as many different ones."""
+    adapter, starts, ends, decodes = generator.adapter, [], [], []
+    for expert in adapter.transformers():
+        blocks = adapter.blocks(expert)
+        blocks.extend([blocks[-1]] * (LAYERS[twin.name] - len(blocks) if GPU else 0))
+        expert.register_forward_pre_hook(lambda *_: None if starts else starts.append(now()))
+
+    def work():
         generator.generate([twin.shot()])
+        for snapshot in trajectory.snapshots().values():
+            decodes.append(timed(lambda snapshot=snapshot: generator.decoder.one(snapshot.latents))[1])
+
+    with trajprobe.trace(adapter.pipe, on_step=lambda _: ends.append(now())) as trajectory:
+        began = now()
+        memory = peak(work) if GPU else work()  # on a CPU the meter would slow it
+    steps = np.diff([*starts, *ends]).tolist()
+    return Timing(starts[0] - began, steps, decodes, memory or 0, trajectory.snapshots()[1].latents)
 
 
-def as_a_study(twin, generator):
-    run = RunFolder(twin.new_folder())
-    run.start(twin.plan.settings)
-    make_samples(run, twin.plan, generator, list(twin.plan.samples), lambda _: None, Console(quiet=True))
-    assert all(run.clips(sample).exists() for sample in twin.plan.samples), "the sample failed"
+def compare(twin, generators):
+    timings = {name: time_sample(twin, generator) for name, generator in generators.items()}
+    whole = f"{FULL_STEPS} + {FULL_DECODES}" + ", scaled" * (twin.sampling.steps < FULL_STEPS)
+    show("Sample", {name: one.row() for name, one in timings.items()}, ["start", "one step", "one decode", whole])
+    stock, ours = generators["stock"], generators["ours"]
+    for name, one in timings.items():
+        off = relative_error(one.first_prediction, timings["stock"].first_prediction)
+        spans = (f"{min(times):.2f} to {max(times):.2f} s" for times in (one.steps, one.decodes))
+        print("    {}: steps {}, decodes {}; its first prediction is {:.2e} from stock's".format(name, *spans, off))
+    latents = twin.latents(ours.adapter.pipe, twin.size, min(twin.sampling.frames, WARMING_FRAMES))
+    whole_frames = not stock.adapter.pipe.vae.use_tiling
+    near = decibels(ours.decoder.one(latents), stock.decoder.one(latents))
+    print(f"  Ours: {ours.fast_paths}, {ours.decoder.name}")
+    print(f"  Its decode is {near:.1f} dB from stock's {'whole frames' if whole_frames else 'tiles'}")
+    if GPU:
+        planned = working_memory(twin.model, 2, np.prod(twin.size), twin.sampling.frames)
+        print(f"  Its memory is {timings['ours'].memory / planned:.2f} of the estimate that chooses --offload")
 
 
 def sample(twin):
-    """With fewer than 40 steps, the last column adds the missing steps and decodes at their measured cost.
-
-    That counts our last clip's encoding as well, which in a study overlaps with the next sample.
-    """
-    rows = {}
-    for name in ("stock", "stock at its best", "ours"):
-        rows[name] = _sample(twin, name)
-    steps, decodes = twin.sampling.steps, len(twin.plan.settings.at)
-    show("Denoise", rows, ["one step", f"{steps} steps, {decodes} clips", "scaled to 40 and 7"])
+    """Denoising and decoding. Writing the clips is left out, though only a study does that in the background."""
+    compare(twin, {name: contender(twin, name) for name in CONTENDERS})
 
 
-def _sample(twin, name):
-    generator, ends = twin.generator(stock=name != "ours", deep=GPU), []
-    pipe, make = generator.adapter.pipe, as_a_study if name == "ours" else by_hand
-    if name == "stock at its best":
-        pipe.vae.to(half_of(pipe.vae) if HALF else torch.float32)
-        for expert in experts(pipe):
-            expert.compile_repeated_blocks()
-            if GPU and twin.model.family == "wan":  # HunyuanVideo's mask rules out the faster back ends
-                expert.set_attention_backend(ATTENTION[attention.fastest(DEVICE, torch.bfloat16, None)])
-    memory = peak(lambda: make(twin, generator))  # also warms up and compiles
-    with tap(pipe.scheduler, lambda _: ends.append(now())):
-        _, plain = timed(lambda: generator.generate([replace(twin.shot(), first_frame=255 - twin.shot().first_frame)]))
-    _, whole = timed(lambda: make(twin, generator))
-    step, decodes = min(after - before for before, after in pairwise(ends)), len(twin.plan.settings.at)
-    scaled = plain + (FULL_STEPS - twin.sampling.steps) * step + (whole - plain) * FULL_DECODES / decodes
-    if name == "ours":
-        share = capture_share(pipe, lambda: generator.generate([twin.shot()]))
-        print(f"  Ours: {generator.fast_paths}, {generator.decoder.name}; capture adds {share:.3%}")
-        if GPU:
-            planned = working_memory(twin.model, 2, np.prod(twin.size), twin.sampling.frames)
-            print(f"  Its memory is {memory / planned:.2f} of the estimate that chooses --offload")
-    return step, whole, scaled, memory
+def capture(twin):
+    """With two blocks, so that at the real depth the share is smaller."""
+    ours = contender(twin, "ours")
+    print(f"  Capture adds {capture_share(ours.adapter.pipe, lambda: ours.generate([twin.shot()])):.3%}")
 
 
-PARTS = {part.__name__: part for part in (decode, memory, error, sample)}
+PARTS = {part.__name__: part for part in (decode, memory, error, sample, capture)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--models", nargs="+", choices=LAYERS, default=LAYERS)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
-    parser.add_argument("--steps", type=int, choices=range(2, FULL_STEPS + 1), default=2, metavar="N")
+    parser.add_argument("--steps", type=int, choices=range(1, FULL_STEPS + 1), default=2, metavar="N")
     asked = parser.parse_args()
-    for library in (diffusers, transformers):
-        library.utils.logging.disable_progress_bar()
-        library.utils.logging.set_verbosity_error()
+    import_quietly()
     hardware = torch.cuda.get_device_name() if GPU else f"{torch.get_num_threads()} CPU threads"
     for name in asked.models:
         with tempfile.TemporaryDirectory() as scratch:
@@ -231,4 +239,5 @@ if __name__ == "__main__":
                 f"{name}, {'×'.join(map(str, (*twin.size, twin.sampling.frames)))}, {twin.sampling.dtype}, {hardware}"
             )
             for part in asked.parts:
+                torch.compiler.reset()
                 PARTS[part](twin)

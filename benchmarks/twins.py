@@ -37,8 +37,10 @@ CLASSES = {
 
 
 def build(name, real=False):
+    """Real widths are drawn on the GPU if there is one, as they have billions of weights."""
     torch.manual_seed(0)
-    return _hunyuan(real) if name == "hunyuanvideo-1.5" else _wan(real, five_b=name == "wan2.2-5b")
+    with torch.device("cuda" if real and torch.cuda.is_available() else "cpu"):
+        return _hunyuan(real) if name == "hunyuanvideo-1.5" else _wan(real, five_b=name == "wan2.2-5b")
 
 
 def _text(width):
