@@ -83,7 +83,7 @@ def agreement(run: str | Path, first: str | Path | None = None, second: str | Pa
     """
     shown = _side(run, None)
     if first is None and isinstance(shown, Run) and any(name.startswith("rules/") for name in shown.raters):
-        first = "rules"
+        first = "rules/"
     sides = [_side(run, rater) if rater else shown for rater in (first, second)]
     if isinstance(shown, Run) and all(
         isinstance(side, Run) and side.record.rater == shown.record.rater for side in sides

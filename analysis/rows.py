@@ -10,6 +10,8 @@ from typing import Any, Literal, NamedTuple
 from trajprobe.analysis.lines import BriefReading, Line
 from trajprobe.hooks.steps import choose_steps
 from trajprobe.probes.labels import Label, both_labels, same_answer
+from trajprobe.probes.rater_registry import PLUGIN
+from trajprobe.probes.readings import reading_keys
 from trajprobe.probes.records import (
     PERSON,
     ClipsRecord,
@@ -21,8 +23,9 @@ from trajprobe.probes.records import (
     Settings,
     State,
 )
-from trajprobe.probes.store import RunFolder, clip_place, lost_clips, overlay_place, rating_keys, vlm_key
-from trajprobe.probes.suites.vgi_tasks import DOMAINS, SKILLS, VGI
+from trajprobe.probes.store import RunFolder, clip_place, lost_clips, overlay_place, vlm_key
+from trajprobe.probes.suites.vgi_tasks import DOMAINS, ORACLE, SKILLS, VGI
+from trajprobe.probes.task_rules import OtherRules
 from trajprobe.probes.verdicts import Judgement, Measure
 
 Row = dict[str, Any]  # what does not apply is left out, or None
@@ -79,11 +82,11 @@ class Source:
         self._instances: dict[tuple[str, str], tuple[InstanceRecord, Callable[[str], str]] | None] = {}
 
     def instance(self, sample: Sample) -> tuple[InstanceRecord, Callable[[str], str]] | None:
-        """Its record and its `rating_keys`, made once for all its seeds."""
+        """Its record and its `reading_keys`, made once for all its seeds."""
         name = sample.task, sample.instance
         if name not in self._instances:
             record = self.folder.instance_record(sample)
-            self._instances[name] = (record, rating_keys(record, self.rater)) if record else None
+            self._instances[name] = (record, reading_keys(sample, record, self.rater)) if record else None
         return self._instances[name]
 
     def facts(self, sample: Sample) -> dict[int, Row]:
@@ -106,6 +109,7 @@ class SampleRows:
     def __init__(self, source: Source, sample: Sample, clips: ClipsRecord | None, facts: dict[int, Row]) -> None:
         self._source, self._sample, self.facts = source, sample, facts
         self._vlm, self._by_rules = source.vlm, not (source.vlm or source.by_person)
+        self._by_plugin = source.rater.startswith(PLUGIN)  # which counts as rules do, but draws no evidence
         self._who = {"model": source.settings.model, **vars(sample)}
         instance = source.instance(sample)
         self.digests, self._names = (clips.clips, clips.names) if clips and instance else ({}, {})
@@ -137,14 +141,21 @@ class SampleRows:
                 if self._vlm:
                     row["votes"] = reading.votes
                 elif self._by_rules:
-                    row |= reading.scores()
-                    row["violations"], row["overlay"] = reading.violations, overlay_place(line.key)
+                    row |= self._scores(reading)
+                    if not self._by_plugin:
+                        row["overlay"] = overlay_place(line.key)
             yield row
 
     def content(self) -> tuple[object, ...]:
         """All that can be shown of the sample, as plain values."""
         rows = [*self.readings()], self.pairs, self.sparse_pairs, self.verdict, self.gaps, self.reasons, self.checklist
         return *rows, self.digests, self.digests and self.instance.source, self.unlisted, self.undecoded
+
+    def _scores(self, reading: BriefReading) -> Row:
+        """A plugin's rater may give none."""
+        if self._by_plugin and not reading.violations and reading.state != "unreadable":
+            return {}
+        return {**reading.scores(), "violations": reading.violations}
 
     def _find(self, kind: Literal["state", "pair", "score"], step: int, other: int | None = None) -> Line | None:
         """The line for a step's clip, or for a pair's two. Anything but a result is noted as a gap."""
@@ -222,14 +233,16 @@ class SampleRows:
         else:
             line = self._find("score", settings.final)
             row = self._begin(settings.final, line)
-        if settings.suite == VGI:
+        if settings.suite.removesuffix(ORACLE) == VGI:
             row |= {"domain": DOMAINS.get(task, "other"), "skills": SKILLS.get(task, [])}
+        elif self.digests and isinstance(rules := self.instance.rules, OtherRules):
+            row |= {name: rules.about[name] for name in ("domain", "skills") if rules.about.get(name)}
         if line and (reading := line.reading):
             if not self._by_rules:  # a person gives no scores, but `right` means what strict success does
                 return row | {"strict": reading.state == "right"}
-            row |= reading.scores()
-            strict = row["comp"] == 1 and row["rub"] == 1
-            return row | {"violations": reading.violations, "evidence": reading.evidence, "strict": strict}
+            row |= self._scores(reading)
+            strict = row["comp"] == 1 and row["rub"] == 1 if "comp" in row else reading.state == "right"
+            return row | {"evidence": reading.evidence, "strict": strict}
         if line and line.judgement and vlm:
             self.checklist = {str(item.index): item.rule for item in line.judgement.passes[0].checklist or ()}
             return row | _judged(line.judgement, vlm.measure)

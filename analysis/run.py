@@ -12,6 +12,7 @@ from trajprobe.analysis.lines import Line, checked_line
 from trajprobe.analysis.rows import SCORE_COLUMNS, Pair, Row, SampleRows, sample_rows
 from trajprobe.hooks.steps import StepChoice, choose_steps
 from trajprobe.probes.collector import collector_paused
+from trajprobe.probes.rater_registry import PLUGIN
 from trajprobe.probes.records import PERSON, RunRecord
 from trajprobe.probes.store import RunFolder
 from trajprobe.probes.verdicts import VlmSettings
@@ -96,14 +97,14 @@ class Run:
 def load_run(path: str | Path, rater: str | None = None, at: StepChoice = None) -> Run:
     """Open a run, finished or not. Pairs and scores are derived from the readings, never from the CSV files.
 
-    `rater` is the beginning of the name of one that has rated the run. By default it is the last of the rules and
-    VLMs to have done so, or else the only person. `at` forms the pairs from only some of the captured steps.
+    `rater` is the beginning of the name of one that has rated the run. By default it is the last of the rules,
+    plugins and VLMs to have done so, or else the only person. `at` forms the pairs from only some captured steps.
     """
     folder = RunFolder(Path(path))
     record = stored = folder.record()
     lines = {key: line for key, line in folder.newest(Line, checked_line).items() if not line.taken_back}
     logged = {line.rater for line in lines.values()}
-    names = [*sorted(name for name in logged if name.startswith(("rules/", PERSON))), *record.raters]
+    names = [*sorted(name for name in logged if name.startswith(("rules/", PLUGIN, PERSON))), *record.raters]
     if rater:
         record = record.model_copy(update={"rater": _full_name(rater, names, folder.root)})
     elif len(names) == 1 and names[0].startswith(PERSON) and not _shows_rules(folder, record):
@@ -130,7 +131,11 @@ def _among(at: StepChoice, record: RunRecord) -> list[int]:
 
 
 def _full_name(start: str, names: list[str], root: Path) -> str:
-    found = [name for name in names if start in (name, name.rpartition("@")[0], name.removeprefix(PERSON))] or [
+    def spellings(name: str) -> tuple[str, ...]:
+        short = name.rpartition("@")[0]
+        return name, short, short.removeprefix(PLUGIN), name.removeprefix(PLUGIN), name.removeprefix(PERSON)
+
+    found = [name for name in names if start in spellings(name)] or [
         name for name in names if name.startswith(start) or name.partition(":")[2].startswith(start)
     ]
     if len(found) != 1:

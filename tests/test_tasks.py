@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from trajprobe.probes.rules import read_clip
 from trajprobe.probes.suites.builtin import builtin_instance, builtin_suite
-from trajprobe.probes.tasks import TASKS, draw_scene, maze, pick_unique
+from trajprobe.probes.task_registry import DEFAULT_TASKS
+from trajprobe.probes.tasks import draw_scene, maze, pick_unique
 from trajprobe.probes.tasks.canvas import LEVELS, MINI, WIDE
 
 scenes = (st.integers(0, 10**6).map(np.random.default_rng), st.sampled_from(LEVELS), st.sampled_from([MINI, WIDE]))
@@ -47,7 +48,7 @@ def test_an_instance_is_made_again_from_its_name():
 def test_training_and_suites_share_no_layout():
     def layouts(held_out):
         rng = np.random.default_rng(0)
-        return {draw_scene(rng, task, "lv1", MINI, "line", held_out=held_out).layout for task in [*TASKS] * 40}
+        return {draw_scene(rng, task, "lv1", MINI, "line", held_out=held_out).layout for task in DEFAULT_TASKS * 40}
 
     assert not layouts(True) & layouts(False)
 

@@ -10,8 +10,10 @@ from trajprobe.probes.crew import present, sole_rater
 from trajprobe.probes.files import is_full_disk
 from trajprobe.probes.outside.intake import Intake
 from trajprobe.probes.progress import plain_console
-from trajprobe.probes.rate import rate_by_rules
+from trajprobe.probes.rate import rate_with
+from trajprobe.probes.rater_registry import PLUGIN
 from trajprobe.probes.records import OutsideSettings, Settings
+from trajprobe.probes.rules import RATER
 from trajprobe.probes.store import RunFolder
 from trajprobe.probes.study import joined
 from trajprobe.probes.vlm.job import Job
@@ -28,18 +30,21 @@ class Flow:
     def __init__(self, root: Path, rating: Group, dry_run: bool) -> None:
         run, choice = RunFolder(root), RaterChoice(**rating)
         self.run, self._dry_run, self._console = run, dry_run, plain_console(stderr=True)
-        if choice.rater is None and run.exists() and (record := run.record()).vlm:
+        record = run.record() if choice.rater is None and run.exists() else None
+        if record and (record.vlm or (record.rater or "").startswith(PLUGIN)):
             raise ValueError(
                 f"{run.root} shows the results of {record.rater}; name it with --rater as before, or give --rater rules"
             )
-        self._vlm = None if choice.by_rules else VlmRater(run, choice, self._console)
+        self._by_rules, self._outside = choice.by_rules, choice.outside
+        self._vlm = None if self._by_rules or self._outside else VlmRater(run, choice, self._console)
+        self._rater = self._vlm.settings.name if self._vlm else str(self._outside or RATER)
 
     def take_in(self, intake: Intake) -> None:
         run, vlm, settings, found = self.run, self._vlm, intake.settings, intake.found
         intake.check(run)
         if not vlm and settings.holds == "stills":
             raise ValueError("these are still images, which only a VLM can judge; name one with --rater")
-        if not vlm and settings.holds == "videos" and not any(one.instance.rules for one in found.values()):
+        if self._by_rules and settings.holds == "videos" and not any(one.instance.rules for one in found.values()):
             raise ValueError("these instances have no rules; name a VLM with --rater, or give --rules FILE")
         tasks = {sample.task for sample in found}
         self._console.print(
@@ -69,7 +74,9 @@ class Flow:
         elif vlm:
             self._count(vlm, settings, list(vlm.stored_jobs().values()))
         else:
-            self._console.print("Rules make no calls.")
+            self._console.print(
+                f"{self._outside} is no VLM: there are no calls to count." if self._outside else "Rules make no calls."
+            )
 
     def _rate(self) -> None:
         """The caller is the run's sole rater."""
@@ -79,7 +86,7 @@ class Flow:
         """Rate what is not rated yet, and write no results."""
         if self._vlm:
             return self._vlm.rate()
-        rate_by_rules(self.run, self._console)
+        rate_with(self.run, self._console, self._outside)
         return Ending()
 
     @contextmanager

@@ -18,7 +18,7 @@ def suite_options(
     suite: Annotated[
         str | None, Option(help="vgi-bench, or a folder in its or VBVR's form. A study's default: builtin.")
     ] = None,
-    tasks: Annotated[str, Option(help="Only these tasks, such as sorting,gears.", show_default=False)] = "",
+    tasks: Annotated[str, Option(help="Tasks, such as maze,sorting; or all built-in ones.", show_default=False)] = "",
     levels: Annotated[str, Option(help="Only these levels, such as lv1,lv3.", show_default=False)] = "",
     limit: Annotated[
         int | None, Option(help="How many instances. Default: 117 built-in, or all of a folder's.")
@@ -32,7 +32,7 @@ def suite_options(
 
 def rater_options(
     rater: Annotated[
-        str | None, Option(help="rules (the default), gemini, openai:MODEL, local or local:MODEL.")
+        str | None, Option(help="rules (the default), gemini, openai:MODEL, local, local:MODEL or a plugin's.")
     ] = None,
     base_url: Annotated[str | None, Option(help="The server for openai:MODEL. Default: OpenAI's.")] = None,
     repeats: Annotated[int, Option(help="VLM: an odd number of votes on each question.")] = 1,

@@ -10,10 +10,11 @@ from trajprobe.probes.suites import vgi
 from trajprobe.probes.suites.builtin import PAPER_SAMPLES, builtin_suite
 from trajprobe.probes.suites.folder import Checklist, custom_instance, folder_entries, read_checklist, read_rules
 from trajprobe.probes.suites.instance import Entry, Instance, normal_name
+from trajprobe.probes.suites.oracle import with_solution
 from trajprobe.probes.suites.selection import balanced, choose_names
-from trajprobe.probes.suites.vgi_tasks import VGI
+from trajprobe.probes.suites.vgi_tasks import ORACLE, VGI
+from trajprobe.probes.task_registry import ALL, DEFAULT_TASKS, all_tasks
 from trajprobe.probes.task_rules import Rules
-from trajprobe.probes.tasks import TASKS
 from trajprobe.probes.tasks.canvas import LEVELS, Canvas
 
 MAX_SAMPLES = 20_000
@@ -54,6 +55,7 @@ class SuiteChoice:
     levels: Sequence[str] = ()
     limit: int | None = None
     draw_seed: int | None = None
+    oracle: bool = False
 
     def __post_init__(self) -> None:
         if self.limit is not None and not 1 <= self.limit <= MAX_SAMPLES:
@@ -61,6 +63,14 @@ class SuiteChoice:
 
     def instances(self, canvas: Canvas) -> tuple[str, Sequence[Instance | Unreadable]]:
         """The suite's name in run.json, and the chosen instances."""
+        if self.oracle and self.image:
+            raise ValueError("--oracle does not apply to --image; write the solution into --prompt")
+        name, found = self._plain(canvas)
+        if not self.oracle:
+            return name, found
+        return name + ORACLE, [with_solution(one) if isinstance(one, Instance) else one for one in found]
+
+    def _plain(self, canvas: Canvas) -> tuple[str, Sequence[Instance | Unreadable]]:
         if (self.image is None) != (self.prompt is None):
             raise ValueError("--image and --prompt go together")
         if self.image and self.suite:
@@ -74,10 +84,17 @@ class SuiteChoice:
         if self.suite in (None, "builtin"):
             self._refuse("the built-in suite", "rules", "rubric", "reference", "draw_seed")
             look, limit = self.look or "shaded", self.limit or PAPER_SAMPLES
-            kinds = choose_names("task", self.tasks, TASKS), choose_names("level", self.levels, LEVELS)
+            kinds = self._builtin_tasks(), choose_names("level", self.levels, LEVELS)
             return f"builtin/{look}", builtin_suite(canvas, look, limit, *kinds)
         listing = self.listing()
         return listing.name, [_load(entry) for entry in listing.chosen]
+
+    def _builtin_tasks(self) -> Sequence[str]:
+        if not self.tasks:
+            return DEFAULT_TASKS
+        named = [task for task in self.tasks if task.lower() != ALL]
+        chosen = choose_names("task", named, all_tasks())
+        return chosen if len(named) == len(self.tasks) else all_tasks()
 
     def listing(self) -> Listing:
         if self.suite in (None, "builtin"):

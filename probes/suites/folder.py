@@ -21,7 +21,7 @@ from trajprobe.probes.suites.instance import (
     walk,
 )
 from trajprobe.probes.suites.names import check_distinct
-from trajprobe.probes.task_rules import Rules, parse_rules
+from trajprobe.probes.task_rules import Rules, parse_rules, stored_rules
 
 Checklist = tuple[str, ...]
 
@@ -54,6 +54,7 @@ def custom_instance(
     checklist: Checklist,
     final_frame: Path | None,
     video: Path | None = None,
+    solution: str | None = None,
     **criteria: str,
 ) -> Instance:
     if final_frame:
@@ -70,6 +71,7 @@ def custom_instance(
         final_frame=ImageFile(final_frame) if final_frame else None,
         reference=partial(read_frames, video) if video else None,
         criteria=Criteria.model_validate(criteria),
+        solution=solution,
     )
 
 
@@ -78,10 +80,10 @@ def own_rubric(prompt: str, checklist: Checklist) -> tuple[str, ...]:
     return (prompt, *checklist) if checklist else ()
 
 
-def read_rules(path: Path) -> Rules:
+def read_rules(path: Path) -> Rules | None:
     fields = read_json(path)
     try:
-        return parse_rules(fields)
+        return stored_rules(parse_rules(fields))
     except ValueError as error:
         raise ValueError(f"cannot read the rules {path}: {error}") from error
 
@@ -114,5 +116,6 @@ def _load(task: str, name: str, folder: Path, rules: Rules | None, checklist: Ch
         read_checklist(files["rubric.txt"]) if "rubric.txt" in files else checklist,
         find("final_frame", IMAGE_SUFFIXES),
         find("ground_truth", VIDEO_SUFFIXES),
+        read_text(files["solution.txt"]) if "solution.txt" in files else None,
         **{field: read_text(path) for field, path in texts.items() if path},
     )

@@ -115,6 +115,7 @@ class _Task:
             first_frame=ImageFile(image),
             final_frame=ImageFile(reference) if reference else None,
             criteria=criteria,
+            solution=criteria.description,
         )
 
     @cached_property

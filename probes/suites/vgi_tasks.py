@@ -1,6 +1,7 @@
 """Facts about VGI-Bench's 27 tasks, from its repository and project page."""
 
 VGI = "vgi-bench"
+ORACLE = "+oracle"  # ends the name of any suite whose prompts hold their solutions
 
 _SKILLS = {
     "Pl": "planning",

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from trajprobe.probes.records import Look
-from trajprobe.probes.task_rules import Colour, Rules
+from trajprobe.probes.task_rules import AnyRules, Colour
 
 RED: Colour = (220, 30, 30)
 LEVELS = ("lv1", "lv2", "lv3")
@@ -41,7 +41,7 @@ class Scene(Protocol):
         """The goal, then the checklist."""
 
     @property
-    def rules(self) -> Rules: ...
+    def rules(self) -> AnyRules: ...
 
     @property
     def layout(self) -> bytes:

@@ -53,6 +53,12 @@ class CallCache:
                 return usable(question, raw)
         return None
 
+    def seconds(self, question: Question[R]) -> float | None:
+        """What the replies to all its votes took when they were given, if that is known."""
+        votes = range(self._settings.repeats)
+        times = [raw.seconds for vote in votes for raw in self._replies(self.key(question, vote))]
+        return None if None in times else round(sum(filter(None, times)), 4)
+
     def keep(self, key: str, question: Question[R], vote: int, raw: RawReply) -> None:
         call = Call(
             model=self._settings.backend.model,

@@ -13,6 +13,7 @@ from trajprobe.probes.records import InstanceRecord, OutsideSettings, Rating, Sa
 from trajprobe.probes.schema import describe
 from trajprobe.probes.store import RunFolder, StoredClip, vlm_key
 from trajprobe.probes.suites.instance import ImageFile, Instance
+from trajprobe.probes.suites.oracle import unaided
 from trajprobe.probes.verdicts import VlmSettings
 from trajprobe.probes.vlm.calls import Ask, Stopped, replies
 from trajprobe.probes.vlm.judge import judge_rates, judge_still, judge_video
@@ -32,6 +33,9 @@ class Job:
     first_frame: Pixels
     reference: Pixels | None
     clips: Mapping[int, StoredClip]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "instance", unaided(self.instance))
 
     @classmethod
     def of(cls, sample: Sample, instance: Instance, clips: Mapping[int, StoredClip], **more: Any) -> Self:
@@ -84,6 +88,7 @@ class Worker:
     settings: VlmSettings
     known: Mapping[str, Rating]
     ask: Ask
+    seconds: Callable[[Question[Any]], float | None] = lambda _: None
 
     def last_failure(self, job: Job) -> float:
         """When the job last had an error that still stands, or 0."""
@@ -129,8 +134,8 @@ class Worker:
 
     def _read(self, job: Job, pictures: Pictures, step: int) -> Callable[[], Result]:
         frames = self._film(job, pictures, step).sampled(self.settings.state_fps)
-        votes = self._votes(pictures.brief().state(frames))
-        return lambda: {"reading": voted_reading(replies(votes))}
+        votes = self._votes(question := pictures.brief().state(frames))
+        return lambda: {"reading": voted_reading(replies(votes)), "seconds": self.seconds(question)}
 
     def _score(self, job: Job, pictures: Pictures) -> Result:
         judge = judge_still if isinstance(self.study, OutsideSettings) and self.study.holds == "stills" else judge_video

@@ -8,7 +8,9 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
+from trajprobe.models import plugins
 from trajprobe.models.weights import fingerprint, hub_snapshot
+from trajprobe.probes.rater_registry import RATERS, OutsideRater, known_rater
 from trajprobe.probes.verdicts import Backend, Measure, VlmSettings
 from trajprobe.probes.vlm.questions import PROTOCOL
 from trajprobe.probes.vlm.remote import GOOGLE, OPENAI, check_url
@@ -57,12 +59,17 @@ class RaterChoice:
                 raise ValueError(f"{_flag(name)} must be from {least} to {most}, not {value}")
         if self.repeats % 2 == 0:
             raise ValueError("--repeats must be odd, so that votes cannot tie")
-        if self.by_rules:
-            self._refuse("the rule rater; name a VLM with --rater", *(field.name for field in fields(self)[1:]))
+        if self.by_rules or self.outside:
+            who = self.outside or "the rule rater"
+            self._refuse(f"{who}; name a VLM with --rater", *(field.name for field in fields(self)[1:]))
 
     @property
     def by_rules(self) -> bool:
         return self.rater in (None, "rules")
+
+    @property
+    def outside(self) -> OutsideRater | None:
+        return known_rater(self.rater) if self.rater else None
 
     def settings(self) -> VlmSettings:
         """For a model on the hub, this looks up its commit."""
@@ -90,7 +97,8 @@ class RaterChoice:
         if kind == "openai" and model:
             given = self.base_url if self.base_url is not None else os.environ.get("OPENAI_BASE_URL") or OPENAI
             return self._with("openai", model, base_url=check_url(given))
-        raise ValueError(f"unknown rater {self.rater!r}; choose rules, gemini, openai:MODEL, local or local:MODEL")
+        names = ", ".join(["rules", *RATERS, "gemini", "openai:MODEL", "local or local:MODEL"])
+        raise ValueError(f"unknown rater {self.rater!r}; choose {names}. {plugins.ADVICE}")
 
     def _local(self, model: str) -> tuple[str, str]:
         """The model's name and revision."""

@@ -1,5 +1,6 @@
 """Rate a run with a VLM, many samples at a time."""
 
+import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import closing, suppress
@@ -78,7 +79,7 @@ class VlmRater:
         known, decoders = run.ratings(), ThreadPoolExecutor(DECODERS)
         proven = any(one.rater == name and not one.error for one in known.values())
         caller = self._caller(self._cache, proven=proven)
-        worker = Worker(run.record().settings, self.settings, known, caller)
+        worker = Worker(run.record().settings, self.settings, known, caller, self._cache.seconds)
         # Clips that keep failing go last and take turns, so that they cannot keep the others from being tried.
         jobs = sorted(self.stored_jobs().values(), key=worker.last_failure)
 
@@ -163,7 +164,9 @@ class _WhenNeeded:
             raise Refused(f"{str(error).rstrip('.')}.") from error
 
     def send(self, message: Message) -> RawReply:
-        return self._opened.send(message)
+        transport = self._opened  # loading a model is no part of a reply's time
+        began = time.perf_counter()
+        return transport.send(message).model_copy(update={"seconds": round(time.perf_counter() - began, 4)})
 
     def close(self) -> None:
         if opened := vars(self).pop("_opened", None):

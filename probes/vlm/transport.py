@@ -18,13 +18,14 @@ class Message:
 
 
 class RawReply(Record):
-    """A reply as it came, with the name of the model that the server says gave it."""
+    """A reply as it came, with the name of the model that the server says gave it, and the time that it took."""
 
     text: str
     finish: str | None = None
     model: str | None = None
     tokens_in: int = 0
     tokens_out: int = 0
+    seconds: float | None = None
 
 
 class Transport(Protocol):
