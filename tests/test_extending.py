@@ -75,7 +75,7 @@ def edit(name, old, new):
 
 def test_a_task_is_rated_with_its_plugin_and_shown_without(cli, follow, restart, monkeypatch):
     _, read = follow("fill.py")
-    assert "state" in read
+    assert read.split()[:2] == ["state", "right"]
     rules = json.loads(Path("runs/fill/instances/fill/fill_lv1_000/instance.json").read_text())["rules"]
     Path("rules.json").write_text(json.dumps(rules))
     truth = cli("read runs/fill/instances/fill/fill_lv1_000/ground_truth.mp4 --rules rules.json --json")
