@@ -5,9 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from trajprobe.probes.records import InstanceRecord
 from trajprobe.probes.rules import read_clip
 from trajprobe.probes.suites.builtin import builtin_instance, builtin_suite
-from trajprobe.probes.task_registry import DEFAULT_TASKS
+from trajprobe.probes.task_registry import DEFAULT_TASKS, TASKS
+from trajprobe.probes.task_rules import own_rules
 from trajprobe.probes.tasks import draw_scene, maze, pick_unique
 from trajprobe.probes.tasks.canvas import LEVELS, MINI, WIDE
 
@@ -43,6 +45,17 @@ def test_an_instance_is_made_again_from_its_name():
     for task, name in [("maze", "maze_lv1_1"), ("maze", "maze_lv2_001"), ("maze", "maze_lv1_0001"), ("x", "x_lv1_001")]:
         with pytest.raises(ValueError, match="not an instance of the built-in suite"):
             builtin_instance(task, "lv1", name, MINI, "line")
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_every_tasks_rules_come_back_from_a_run_and_fit_its_reader(task):
+    (instance,) = builtin_suite(WIDE, "line", 1, [task])
+    record = instance.record(None)
+    stored = InstanceRecord.parse(record.to_bytes(), "instance.json")
+    assert stored == record
+    assert type(own_rules(stored.rules)) is TASKS[task].part("rules")
+    assert read_clip(instance.reference, stored.rules, instance.first_frame())[0].state == "right"
+    assert instance.solution and instance.mistake
 
 
 def test_training_and_suites_share_no_layout():
