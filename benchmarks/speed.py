@@ -37,6 +37,7 @@ HALF = decoder.half_precision(DEVICE, torch.float32) == torch.bfloat16  # withou
 LAYERS = {"wan2.2": 40, "wan2.2-5b": 30, "hunyuanvideo-1.5": 54}
 SMALL_CLIP, FULL_STEPS, FULL_DECODES = ("128x96", 9), 40, 7
 WARMING_FRAMES = 29  # enough for the streaming decoder to meet pieces of each usual length
+UNTILED_FRAMES = 17  # HunyuanVideo's stock VAE then needs memory for all at once
 CONTENDERS = ("stock", "stock at its best", "ours")
 
 
@@ -201,14 +202,14 @@ def compare(twin, generators):
         off = relative_error(one.first_prediction, timings["stock"].first_prediction)
         spans = (f"{min(times):.2f} to {max(times):.2f} s" for times in (one.steps, one.decodes))
         print("    {}: steps {}, decodes {}; its first prediction is {:.2e} from stock's".format(name, *spans, off))
-    latents = twin.latents(ours.adapter.pipe, twin.size, min(twin.sampling.frames, WARMING_FRAMES))
-    whole_frames = not stock.adapter.pipe.vae.use_tiling
-    near = decibels(ours.decoder.one(latents), stock.decoder.one(latents))
     print(f"  Ours: {ours.fast_paths}, {ours.decoder.name}")
-    print(f"  Its decode is {near:.1f} dB from stock's {'whole frames' if whole_frames else 'tiles'}")
     if GPU:
         planned = working_memory(twin.model, 2, np.prod(twin.size), twin.sampling.frames)
         print(f"  Its memory is {timings['ours'].memory / planned:.2f} of the estimate that chooses --offload")
+    stock.adapter.pipe.vae.disable_tiling()
+    latents = twin.latents(ours.adapter.pipe, twin.size, min(twin.sampling.frames, UNTILED_FRAMES))
+    near = decibels(ours.decoder.one(latents), stock.decoder.one(latents))
+    print(f"  Its decode is {near:.1f} dB from stock's without tiles")
 
 
 def sample(twin):
