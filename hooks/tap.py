@@ -1,5 +1,6 @@
 """A tap on `scheduler.step`: the one place where every pipeline shows its guided prediction."""
 
+import copy
 import functools
 import inspect
 from collections.abc import Callable, Iterator
@@ -9,12 +10,15 @@ from typing import Any
 
 import torch
 
-from trajprobe.hooks.x0 import predict_x0, require_rule
+from trajprobe.hooks.x0 import batched, predict_x0, require_rule, velocity_of
 
 
 @dataclass(frozen=True)
 class Step:
-    """One finished denoising step. Tensors are the pipeline's own: copy what you keep."""
+    """One finished denoising step. Tensors are the pipeline's own, with the batch first: copy what you keep.
+
+    For every scheduler, `sample` is (1 - σ)·x0 + σ·noise and `velocity` is noise - x0.
+    """
 
     number: int
     total: int
@@ -36,18 +40,31 @@ class Step:
         return self.output
 
 
+class _Wrapper:
+    def __init__(self, original: Callable[..., Any], around: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, original)  # pipelines inspect the signature of `step`
+        self._original, self._around = original, around
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._around(self._original, *args, **kwargs)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Callable[..., Any]:
+        """A copy of the owner gets its own method, unwatched. LTX-2 copies its scheduler to step the sound."""
+        return copy.deepcopy(self._original, memo)
+
+
 @contextmanager
-def watch(owner: Any, method: str, around: Callable[..., Any]) -> Iterator[None]:
-    """Route one object's method through `around(original, *args, **kwargs)`, and put back what was there."""
+def watch(owner: Any, method: str, around: Callable[..., Any], *, shared: bool = False) -> Iterator[None]:
+    """Route one object's method through `around(original, *args, **kwargs)`, and put back what was there.
+
+    Only a `shared` watch may be opened beside another.
+    """
     original, own = getattr(owner, method), vars(owner).get(method)
-    if getattr(original, "trajprobe_watched", False):
+    if not shared and getattr(original, "trajprobe_watched", False):
         raise ValueError("this pipeline is already being traced; use one `trace` block at a time")
-
-    @functools.wraps(original)  # pipelines inspect the signature of `step`
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
-        return around(original, *args, **kwargs)
-
-    vars(wrapper)["trajprobe_watched"] = True
+    wrapper = _Wrapper(original, around)
+    if not shared:
+        vars(wrapper)["trajprobe_watched"] = True
     setattr(owner, method, wrapper)
     try:
         yield
@@ -79,9 +96,9 @@ def tap(scheduler: Any, on_step: Callable[[Step], None]) -> Iterator[None]:
                 timestep=given["timestep"],
                 sigma=scheduler.sigmas[number - 1],
                 next_sigma=scheduler.sigmas[number],
-                sample=given["sample"],
-                velocity=given["model_output"],
-                output=result[0],
+                sample=batched(scheduler, given["sample"]),
+                velocity=batched(scheduler, velocity_of(scheduler, given["model_output"])),
+                output=batched(scheduler, result[0]),
             )
         )
         return result

@@ -30,14 +30,32 @@ class Layout:
     reduce: Conversion = lambda latents: latents
 
 
+def load_part(kind: Any, path: Path, dtype: torch.dtype, **config: Any) -> Any:
+    """A model of Diffusers or Transformers, in main memory. They only warn of missing tensors."""
+    if hasattr(kind, "load_config") and (found := kind.load_config(path).get("_class_name")) != kind.__name__:
+        raise ValueError(f"{path} holds {found}, not {kind.__name__}")
+    part, report = kind.from_pretrained(path, dtype=dtype, use_safetensors=True, output_loading_info=True, **config)
+    if missing := report["missing_keys"]:
+        raise ValueError(f"{path} lacks {len(missing)} of its tensors, such as {min(missing)}")
+    return part
+
+
+def per_channel(like: torch.Tensor, *lists: Sequence[float]) -> list[torch.Tensor]:
+    """Each list of figures, ready for arithmetic with a video or its latents."""
+    return [torch.tensor(figures).view(1, -1, 1, 1, 1).to(like) for figures in lists]
+
+
 class Adapter(ABC):
     """Wraps a Diffusers pipeline: the user's own for tracing and decoding, or one that `load` made for a study."""
 
     pipelines: ClassVar[tuple[type, ...]]
     vae_class: ClassVar[Any]
+    streamed: ClassVar[bool] = False  # whether the streaming decoder knows that VAE
+    keeps_tiles: ClassVar[bool] = False  # whether the VAE was trained for its own tiles, so that others would harm
     lean_tile: ClassVar[int] = 256  # the largest tiles in which the stock VAE needs less than the streaming decoder
     text_encoders: ClassVar[tuple[str, ...]] = ("text_encoder",)
     fast_transformer: ClassVar[str] = OFF  # what `accelerate` does, for the record
+    fast_conditions: ClassVar[str] = OFF
 
     def __init__(self, pipe: Any) -> None:
         self.pipe = pipe
@@ -49,6 +67,18 @@ class Adapter(ABC):
     def normalise(self, latents: torch.Tensor) -> torch.Tensor:
         """The VAE's latents as the pipeline holds them."""
         raise self._lacks("normalise", "encoding a video")
+
+    def returned(self, held: torch.Tensor) -> torch.Tensor:
+        """Latents as the pipeline returns them, from those that it holds while denoising, as snapshots do."""
+        return held
+
+    def held(self, returned: torch.Tensor) -> torch.Tensor:
+        """Undoes `returned`, to rounding."""
+        return returned
+
+    def decode(self, vae: Any, latents: torch.Tensor) -> torch.Tensor:
+        """As the pipeline does: (batch, 3, frames, height, width), from 0 to 1 once clamped. `vae` may be a copy."""
+        return vae.decode(self.denormalise(latents.to(vae.dtype)), return_dict=False)[0].mul_(0.5).add_(0.5)
 
     def encode(self, pixels: torch.Tensor) -> torch.Tensor:
         """The latents of a whole video, from (1, 3, frames, height, width) between -1 and 1, on the model's device."""
@@ -87,15 +117,12 @@ class Adapter(ABC):
     @classmethod
     def load_vae(cls, folder: Path, device: str) -> Any:
         """Load a pipeline's VAE into main memory, set up as its makers do."""
-        path, expected = folder / "vae", cls.vae_class.__name__
-        if (found := cls.vae_class.load_config(path).get("_class_name")) != expected:
-            raise ValueError(f"{path} holds {found}, not {expected}")
-        vae, report = cls.vae_class.from_pretrained(
-            path, dtype=cls.vae_dtype(device), use_safetensors=True, output_loading_info=True
-        )
-        if missing := report["missing_keys"]:  # Diffusers only warns
-            raise ValueError(f"{path} lacks {len(missing)} of its tensors, such as {min(missing)}")
-        return vae
+        return load_part(cls.vae_class, folder / "vae", cls.vae_dtype(device))
+
+    @classmethod
+    def load_decoding(cls, folder: Path, sampling: Sampling, device: str) -> "Adapter":
+        """With only the VAE that `load` would give it, on the device."""
+        return cls.around(cls.load_vae(folder, device).to(device))
 
     @classmethod
     def around(cls, vae: Any) -> "Adapter":
@@ -126,6 +153,14 @@ class Adapter(ABC):
         self, images: list[Image.Image], noise: list[torch.Generator], sampling: Sampling
     ) -> dict[str, Any]:
         """The family's own keyword arguments for one call, which makes a video of each image."""
+
+    def call(self, prompts: list[str], **arguments: Any) -> Any:
+        """Run a pipeline that `load` made. The arguments include the `encode_text` of these prompts."""
+        return self.pipe(**arguments).frames
+
+    def offload_models(self, device: str) -> None:
+        """Keep one of the large parts on the device at a time."""
+        self.pipe.enable_model_cpu_offload(device=device)
 
     def _lacks(self, method: str, purpose: str) -> ValueError:
         return ValueError(f"{purpose} needs the method `{method}`, which {type(self).__name__} does not define")

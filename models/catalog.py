@@ -1,5 +1,6 @@
 """The models by name, with their makers' settings. Imports no torch, so that bad options fail at once."""
 
+import math
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,7 +11,6 @@ Size = tuple[int, int]  # width, height
 
 MINI_WEIGHTS = Path(__file__).parent / "wan-mini"
 MAX_PIXELS = 1920 * 1088
-MAX_FRAMES = 401
 
 # Wan's `sample_neg_prompt` setting (Wan-Video/Wan2.2, Apache-2.0). Diffusers' default is empty.
 WAN_NEGATIVE_PROMPT = (
@@ -18,6 +18,36 @@ WAN_NEGATIVE_PROMPT = (
     "JPEG压缩残留，丑陋的，残缺的，多余的手指，画得不好的手部，画得不好的脸部，畸形的，毁容的，形态畸形的肢体，"
     "手指融合，静止不动的画面，杂乱的背景，三条腿，背景人很多，倒着走"
 )
+# LTX-2's `DEFAULT_NEGATIVE_PROMPT` setting, as Diffusers has it (Apache-2.0) but does not apply it.
+LTX_NEGATIVE_PROMPT = (
+    "blurry, out of focus, overexposed, underexposed, low contrast, washed out colors, excessive noise, "
+    "grainy texture, poor lighting, flickering, motion blur, distorted proportions, unnatural skin tones, "
+    "deformed facial features, asymmetrical face, missing facial features, extra limbs, disfigured hands, "
+    "wrong hand count, artifacts around text, inconsistent perspective, camera shake, incorrect depth of "
+    "field, background too sharp, background clutter, distracting reflections, harsh shadows, inconsistent "
+    "lighting direction, color banding, cartoonish rendering, 3D CGI look, unrealistic materials, uncanny "
+    "valley effect, incorrect ethnicity, wrong gender, exaggerated expressions, wrong gaze direction, "
+    "mismatched lip sync, silent or muted audio, distorted voice, robotic voice, echo, background noise, "
+    "off-sync audio, incorrect dialogue, added dialogue, repetitive speech, jittery movement, awkward "
+    "pauses, incorrect timing, unnatural transitions, inconsistent framing, tilted camera, flat lighting, "
+    "inconsistent tone, cinematic oversaturation, stylized filters, or AI artifacts."
+)
+
+
+@dataclass(frozen=True)
+class FrameRule:
+    """A video has `period`·k + `start` frames, which are `period_latents`·k + `start_latents` latent ones."""
+
+    period: int = 4
+    start: int = 1
+    period_latents: int = 1
+    start_latents: int = 1
+    least: int = 5
+    most: int = 401
+
+    @property
+    def counts(self) -> range:
+        return range(self.least, self.most + 1, self.period)
 
 
 @dataclass(frozen=True)
@@ -40,8 +70,15 @@ class Model:
     guidance: float
     negative_prompt: str
     text_tokens: int
-    latent_values: float  # per pixel of one latent frame, which stands for four of the video's
+    latent_values: float  # per pixel of one latent frame
+    frame_rule: FrameRule = FrameRule()
+    least_side: int = 1
+    short_side: float = math.inf  # the most for a named size
+    guided: bool = True  # False where the guidance is distilled into the weights
     pipelines: tuple[str, ...] = ()  # the classes that its model_index.json may name; any, if there are none
+    parts: tuple[str, ...] = ()  # its folders of weights, beside those of the VAE, text encoder and transformers
+    foreign: tuple[str, ...] = ()  # keys that are set in the transformer's config.json only for a related model
+    unused: tuple[str, ...] = ()  # patterns of files in its hub repository that are not to be downloaded
     lora: str | None = None  # a hub repository of LoRA files
     experts: int = 1
     first_frame_in_latents: bool = False
@@ -52,6 +89,7 @@ class Model:
     expert_billions: float = 0
     encoder_billions: float = 0
     vae_billions: float = 0
+    other_billions: float = 0  # in the small parts that stay beside the VAE
     working_bytes: int = 0
     decoder_values: int = 0
 
@@ -68,6 +106,8 @@ class Model:
             raise ValueError(f"impossible size {text}: wan-mini was trained for {', '.join(self.tiers)} only")
         if not width or not height or width % self.multiple or height % self.multiple:
             raise ValueError(f"impossible size {text}: {self.name} needs positive multiples of {self.multiple}")
+        if min(width, height) < self.least_side:
+            raise ValueError(f"impossible size {text}: {self.name} needs sides of {self.least_side} or more")
         if width * height > MAX_PIXELS or max(width, height) > 4 * min(width, height):
             raise ValueError(f"impossible size {text}: the limits are 1920x1088 in area and 4:1 in shape")
         nearest = min(self.tiers.values(), key=lambda tier: abs(tier.size[0] * tier.size[1] - width * height))
@@ -83,7 +123,7 @@ class Model:
         for trained in ((width, height), (height, width)):
             if abs(shape * trained[1] / trained[0] - 1) < 0.05:
                 return trained
-        side = (width * height) ** 0.5 / self.multiple
+        side = min(width * height, self.short_side**2 * max(shape, 1 / shape)) ** 0.5 / self.multiple
         return round(side * shape**0.5) * self.multiple, round(side / shape**0.5) * self.multiple
 
     def area(self, size: str) -> int:
@@ -96,13 +136,20 @@ class Model:
             return self.frames
         if self.name == "wan-mini" and frames != self.frames:
             raise ValueError(f"impossible frame count {frames}: wan-mini was trained for {self.frames} only")
-        if frames % 4 != 1 or not 5 <= frames <= MAX_FRAMES:
-            raise ValueError(f"impossible frame count {frames}: it must be 4k+1 (5, 9, 13, ...) up to {MAX_FRAMES}")
+        if frames not in (rule := self.frame_rule).counts:
+            form = f"{rule.period}k+{rule.start} ({', '.join(map(str, rule.counts[:3]))}, ...)"
+            raise ValueError(f"impossible frame count {frames}: it must be {form} up to {rule.most}")
         return frames
+
+    def choose_guidance(self, guidance: float | None) -> float:
+        if not self.guided and guidance not in (None, 1):
+            raise ValueError(f"{self.name} has its guidance in its weights, and takes no --guidance")
+        return guidance or self.guidance
 
     def latent_frames(self, frames: int) -> int:
         """How many stand for a video of this many frames."""
-        return (frames + 3) // 4
+        rule = self.frame_rule
+        return math.ceil((frames - rule.start) / rule.period) * rule.period_latents + rule.start_latents
 
 
 _WAN = ("WanPipeline", "WanImageToVideoPipeline")
@@ -184,6 +231,74 @@ MODELS = {
             vae_billions=1.26,
             working_bytes=500,
             decoder_values=9100,
+        ),
+        Model(
+            name="wan2.1",
+            family="wan",
+            pipelines=("WanImageToVideoPipeline",),
+            parts=("image_encoder",),
+            foreign=("pos_embed_seq_len",),  # of the first-and-last-frame model
+            tiers={
+                "480p": Tier((832, 480), "Wan-AI/Wan2.1-I2V-14B-480P-Diffusers", 3),
+                "720p": Tier((1280, 720), "Wan-AI/Wan2.1-I2V-14B-720P-Diffusers", 5),
+            },
+            multiple=16,
+            frames=81,
+            fps=16,
+            guidance=5,
+            negative_prompt=f"镜头晃动，{WAN_NEGATIVE_PROMPT}",
+            text_tokens=512,
+            latent_values=16 / 8**2,
+            expert_billions=16.39,
+            encoder_billions=5.68,
+            vae_billions=0.13,
+            other_billions=0.63,
+            working_bytes=420,
+            decoder_values=6000,
+        ),
+        Model(
+            name="ltx-2",
+            family="ltx",
+            pipelines=("LTX2Pipeline", "LTX2ImageToVideoPipeline"),
+            parts=("connectors", "audio_vae", "vocoder"),
+            foreign=("gated_attn", "cross_attn_mod"),  # of LTX-2.3 and later
+            unused=("text_encoder/diffusion_pytorch_model*", "latent_upsampler/*"),
+            tiers={"512p": Tier((768, 512), "Lightricks/LTX-2", 7.768)},  # e^2.05
+            multiple=32,
+            least_side=64,  # its decoder pads by reflection
+            frames=121,
+            frame_rule=FrameRule(period=8, least=9),
+            fps=24,
+            guidance=3,
+            negative_prompt=LTX_NEGATIVE_PROMPT,
+            text_tokens=1024,
+            latent_values=128 / 32**2,
+            expert_billions=18.88,
+            encoder_billions=12.19,
+            vae_billions=1.22,
+            other_billions=1.54,
+            working_bytes=110,
+        ),
+        Model(
+            name="minimax-h3",
+            family="minimax-h3",
+            pipelines=("MiniMaxH3ModularPipeline",),
+            unused=("*/*/*", "transformer_ref/*", "audio_vae/*"),  # the makers' own format is in deeper folders
+            tiers={"768p": Tier((1344, 768), "MiniMaxAI/MiniMax-H3", 12)},
+            multiple=32,
+            short_side=768,
+            frames=124,
+            frame_rule=FrameRule(period=17, start=5, period_latents=5, start_latents=2, least=124, most=345),
+            fps=24,
+            guidance=1,
+            guided=False,
+            negative_prompt="",
+            text_tokens=0,  # its prompts are neither padded nor cut
+            latent_values=24 / 16**2,
+            expert_billions=33.12,
+            encoder_billions=33.36,
+            vae_billions=2.6,
+            working_bytes=65,
         ),
     ]
 }

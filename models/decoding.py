@@ -4,6 +4,7 @@ import copy
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -27,6 +28,7 @@ class _Way:
     single_videos: bool = False
     single_frames: bool = False
     transformers_away: bool = False
+    tiles_away: bool = False
     tile: int | None = None
 
 
@@ -48,17 +50,17 @@ class Decoder:
         if dtype not in (None, torch.float32, torch.bfloat16, torch.float16):
             raise ValueError(f"dtype must be torch.float32, torch.bfloat16 or torch.float16, not {dtype!r}")
         pipe = adapter.pipe
-        self._adapter, self._vae, self._say, self._stock = adapter, pipe.vae, say, stock
+        self._adapter, self._vae, self._say, self._stock = adapter, pipe.vae, say, stock or not adapter.streamed
         self._device = pipe._execution_device
         self.at_once = 1  # snapshots in a batch of `videos`
         self._way = _Way()
         self._shape: torch.Size | None = None  # of the latest latents, which decides what would save memory
-        if not stock and (why := unknown_diffusers() or decoder.obstacle(pipe.vae)):
+        if dtype and not adapter.streamed:
+            say(f"Decoding in the VAE's own precision, as there is no streaming decoder for {type(pipe.vae).__name__}.")
+        if not self._stock and (why := unknown_diffusers() or decoder.obstacle(pipe.vae)):
             self._stock = True
             say(f"Decoding with the stock VAE, as {why}.")
-        self._transformers = [
-            part for name in ("transformer", "transformer_2") if (part := getattr(pipe, name, None)) is not None
-        ]
+        self._transformers = list[Any](part for part in adapter.transformers() if part is not None)
         half = half or any(part.dtype.itemsize < 4 for part in (*self._transformers, pipe.vae))
         self._dtype = dtype or (decoder.half_precision(self._device, pipe.vae.dtype) if half else torch.float32)
         self._activate = compiler(layers.activate) if compiler else layers.activate
@@ -117,9 +119,11 @@ class Decoder:
             return replace(way, single_frames=True), "one frame at a time"
         if not way.transformers_away and room.movable(self._transformers, self._device):
             return replace(way, transformers_away=True), "with the transformer off the GPU while decoding"
-        if decoder.has_own_decoder(vae):
-            return None
-        span = way.tile or max(sides) * self._adapter.pipe.vae_scale_factor_spatial
+        if type(vae) is not self._adapter.vae_class or vars(vae).keys() & {"decode", "_decode", "tiled_decode"}:
+            return None  # a copy of it would not decode in tiles
+        if self._adapter.keeps_tiles:
+            return None if way.tiles_away else (replace(way, tiles_away=True), "with the tiles joined in main memory")
+        span = way.tile or max(sides) * vae.spatial_compression_ratio
         if self._stock and vae.use_tiling:
             span = min(span, max(vae.tile_sample_min_height, vae.tile_sample_min_width))
         helpful = (side for side in TILES if side < span and (self._stock or side <= self._adapter.lean_tile))
@@ -133,12 +137,12 @@ class Decoder:
             return self._streamed(latents)
         # The same weights. The tiles must not reach the encoder, nor the cache of a failed decode outlive it.
         vae = copy.copy(self._vae)
-        if self._way.tile:
-            self._adapter.tile(vae, self._way.tile)
+        if self._way.tile or self._way.tiles_away:
             # Tiles are joined in main memory: that takes over four times the video's size, however small they are.
             vars(vae)["decoder"] = lambda *inputs, **options: self._vae.decoder(*inputs, **options).cpu()
-        scaled = self._adapter.denormalise(latents.to(self._device, vae.dtype))
-        return _pixels(vae.decode(scaled, return_dict=False)[0]).movedim(1, -1).contiguous().cpu().numpy()
+        if self._way.tile:
+            self._adapter.tile(vae, self._way.tile)
+        return _pixels(self._adapter.decode(vae, latents.to(self._device))).movedim(1, -1).contiguous().cpu().numpy()
 
     def _streamed(self, latents: torch.Tensor) -> np.ndarray:
         pipe, (batch, _, frames, height, width) = self._adapter.pipe, latents.shape
@@ -146,7 +150,7 @@ class Decoder:
         videos, done = torch.empty(batch, frames, height * side, width * side, 3, dtype=torch.uint8), 0
         scaled = self._adapter.denormalise(latents.to(self._device, torch.float32)).to(self._dtype)
         for piece in decoder.stream(self._vae, scaled, self._activate, single_frames=self._way.single_frames):
-            videos[:, done : done + piece.shape[1]] = _pixels(piece.float())
+            videos[:, done : done + piece.shape[1]] = _pixels(piece.float().mul_(0.5).add_(0.5))
             done += piece.shape[1]
         if done != frames:
             raise ValueError(f"the VAE made {done} frames, where its configuration says {frames}")
@@ -154,7 +158,7 @@ class Decoder:
 
 
 def _pixels(video: torch.Tensor) -> torch.Tensor:
-    """The same arithmetic as Diffusers' PIL output, done where the video is."""
+    """From 0 to 1, by the same arithmetic as Diffusers' PIL output, done where the video is."""
     if not video.sum(dtype=torch.float32).isfinite():
         raise ValueError("the decoded video is not finite (NaN or infinity)")
-    return video.mul_(0.5).add_(0.5).clamp_(0, 1).float().mul_(255).round_().to(torch.uint8)
+    return video.clamp_(0, 1).float().mul_(255).round_().to(torch.uint8)

@@ -23,7 +23,7 @@ def load_decoder(model: Model, folder: Path, sampling: Sampling, device: str, sp
     family, verbosity = find_family(model.family), logging.get_verbosity()
     logging.set_verbosity(logging.CRITICAL)  # it logs what it then raises
     try:
-        adapter = family.around(family.load_vae(folder, device).to(device))
+        adapter = family.load_decoding(folder, sampling, device)
     except Exception as error:  # safetensors and the configuration's reader have exceptions of their own
         raise ValueError(f"cannot load {model.name}'s VAE from {folder}: {first_line(error)}") from error
     finally:

@@ -5,9 +5,11 @@ from typing import Any
 from trajprobe.models import plugins
 from trajprobe.models.adapter import Adapter
 from trajprobe.models.hunyuan import Hunyuan
+from trajprobe.models.ltx import Ltx
+from trajprobe.models.minimax import MiniMax
 from trajprobe.models.wan import Wan
 
-FAMILIES: dict[str, type[Adapter]] = {"wan": Wan, "hunyuan": Hunyuan}
+FAMILIES: dict[str, type[Adapter]] = {"wan": Wan, "hunyuan": Hunyuan, "ltx": Ltx, "minimax-h3": MiniMax}
 
 
 def find_family(name: str) -> type[Adapter]:

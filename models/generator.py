@@ -63,14 +63,14 @@ class Generator:
         paths = {
             "transformer": self.adapter.fast_transformer,
             "attention": self._speed.attention or "native",
-            "compile": "on" if self._compiler.on else OFF,
-            "conditions": "shared",
+            "compile": "on" if self._compiler.on and self.adapter.fast_transformer != OFF else OFF,
+            "conditions": self.adapter.fast_conditions,
             "batch": str(self.batch) if self.batch > 1 else OFF,
         }
         return dict.fromkeys(paths, OFF) if self._speed.stock else paths
 
     def generate(self, shots: Sequence[Shot]) -> torch.Tensor:
-        """Denoise up to `batch` videos, and return their latents.
+        """Denoise up to `batch` videos, and return their latents as the pipeline does.
 
         A short batch is filled up at its end. Its size changes the rounding, and no sample may depend on the others.
         """
@@ -92,13 +92,14 @@ class Generator:
         texts = {key: torch.cat([self.texts[shot.prompt][key] for shot in full]) for key in negative}
         texts |= {f"negative_{key}": torch.cat([tensor] * len(full)) for key, tensor in negative.items()}
         with attention_backend(ATTENTION[self._speed.attention]) if self._speed.attention else nullcontext():
-            return self.adapter.pipe(
+            return self.adapter.call(
+                [shot.prompt for shot in full],
                 num_frames=self.sampling.frames,
                 num_inference_steps=self.sampling.steps,
                 output_type=output_type,
                 **{key: tensor.to(device) for key, tensor in texts.items()},
                 **self.adapter.call_options(images, noise, self.sampling),
-            ).frames
+            )
 
     def _prepare(self, speed: Speed) -> None:
         self._speed, self._compiler = speed, Compiler(bool(speed.compile), self._say)
@@ -125,14 +126,17 @@ class Generator:
     def _place(self) -> None:
         pipe, placement = self.adapter.pipe, self.placement
         if placement.offload == "model":
-            pipe.enable_model_cpu_offload(device=placement.device)
+            self.adapter.offload_models(placement.device)
         elif placement.offload == "group":
-            pipe.enable_group_offload(
-                torch.device(placement.device),
-                num_blocks_per_group=1,
-                use_stream=placement.device != "cpu",
-                low_cpu_mem_usage=True,  # or a pinned copy of every weight is kept in RAM
-                exclude_modules=[name for name in ("vae", "image_encoder") if getattr(pipe, name) is not None],
-            )
+            for part in pipe.components.values():
+                if part in self.adapter.transformers():
+                    part.enable_group_offload(
+                        torch.device(placement.device),
+                        num_blocks_per_group=1,
+                        use_stream=placement.device != "cpu",
+                        low_cpu_mem_usage=True,  # or a pinned copy of every weight is kept in RAM
+                    )
+                elif isinstance(part, torch.nn.Module):
+                    part.to(placement.device)
         else:
             pipe.to(placement.device)

@@ -23,9 +23,11 @@ _TEXT_ARGUMENTS = ("prompt_embeds", "prompt_embeds_mask", "prompt_embeds_2", "pr
 class Hunyuan(Adapter):
     pipelines = (HunyuanVideo15ImageToVideoPipeline, HunyuanVideo15Pipeline)
     vae_class = AutoencoderKLHunyuanVideo15
+    streamed = True
     lean_tile = 128  # it takes all of a tile's frames at once
     text_encoders = ("text_encoder", "text_encoder_2")
     fast_transformer = "no padding or mask"
+    fast_conditions = "shared"
 
     def denormalise(self, latents: torch.Tensor) -> torch.Tensor:
         return latents / self.pipe.vae.config.scaling_factor

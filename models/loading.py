@@ -38,6 +38,7 @@ def load_generator(
     prepare: "Callable[[Adapter], None] | None" = None,
 ) -> "Generator":
     """`prepare` may change the loaded pipeline, before it gets its fast paths and its place."""
+    model.choose_guidance(sampling.guidance)
     import_quietly()
     from trajprobe.models.families import find_family
     from trajprobe.models.generator import Generator

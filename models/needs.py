@@ -15,7 +15,7 @@ WEIGHT_BYTES = {"bfloat16": 2, "float32": 4}
 def ram_needed(model: Model, dtype: str) -> float:
     """The bytes of a model's weights once loaded, by its parameter counts. Libraries and clips come on top."""
     billions = model.experts * model.expert_billions + model.encoder_billions + model.vae_billions
-    return billions * GB * WEIGHT_BYTES[dtype]
+    return (billions + model.other_billions) * GB * WEIGHT_BYTES[dtype]
 
 
 def ram_shortage(model: Model, dtype: str, ram: Ram) -> str | None:
@@ -34,7 +34,7 @@ def working_memory(model: Model, weight_bytes: int, area: int, frames: int) -> i
 def gpu_needed(model: Model, weight_bytes: int, working: int) -> dict[Offload, float]:
     """The bytes on the GPU under each way of offloading, from the least offloading to the most."""
     expert = model.expert_billions * GB * weight_bytes
-    rest = model.vae_billions * GB * 4 + working + 2 * GB
+    rest = (model.vae_billions * 4 + model.other_billions * weight_bytes) * GB + working + 2 * GB
     return {"none": model.experts * expert + rest, "model": expert + rest, "group": rest}
 
 

@@ -8,10 +8,12 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
 
+from trajprobe.hooks.tap import watch
 from trajprobe.models.checks import Check, Suspect, levels, relative, worst
 from trajprobe.models.decoding import Decoder, is_out_of_memory
 from trajprobe.models.errors import first_line
@@ -53,7 +55,8 @@ class Proof:
             with self._stage("tracing", "tracing"):
                 latents, video = self._traced_video()
             with self._stage("stock decoder", "model"):
-                whole = video if speed.stock or not self._pipe.vae.use_tiling else self._untiled(latents)
+                tiled = self._generator.adapter.streamed and self._pipe.vae.use_tiling
+                whole = self._untiled(latents) if tiled and not speed.stock else video
             if not speed.stock:
                 with self._stage("fast paths", "fast paths"):
                     self._generator.accelerate(speed)
@@ -83,19 +86,23 @@ class Proof:
     def _traced_video(self) -> tuple[torch.Tensor, np.ndarray]:
         """The last snapshot of a stock call, and the video that the pipeline made in that call."""
         generator, scheduler, kept = self._generator, self._pipe.scheduler, []
+        has_x0 = hasattr(scheduler, "model_outputs")
 
-        def keep(_: int) -> None:
-            if hasattr(scheduler, "model_outputs"):
-                kept.append(scheduler.model_outputs[-1][0].to("cpu", copy=True))
+        def keep(step: Callable[..., Any], velocity: Any, timestep: Any, sample: Any, **options: Any) -> Any:
+            result = step(velocity, timestep, sample, **options)
+            kept.append(layout.complete(scheduler.model_outputs[-1] if has_x0 else sample)[:1].to("cpu", copy=True))
+            return result
 
-        with self._traced("stock", keep) as samples, recording(self._pipe) as passes:
+        with (
+            generator.adapter.layout() as layout,
+            watch(scheduler, "step", keep, shared=True),
+            self._traced("stock") as samples,
+        ):
             floats = generator.render(self._shot)
         snapshots = list(samples[0].values())
         latents = snapshots[-1].latents
-        expected = kept or _euler_x0(passes[:: len(passes) // len(snapshots)], scheduler.sigmas.cpu(), latents[0])
-        start = int(generator.model.first_frame_in_latents)  # that frame is the image's, and not the scheduler's
-        pairs = zip(snapshots, expected, strict=True)
-        error = worst(relative(ours.latents[0, :, start:], x0[:, start:]) for ours, x0 in pairs)
+        expected = kept if has_x0 else _euler_x0([*kept, latents], scheduler.sigmas.cpu())
+        error = worst(relative(ours.latents, x0) for ours, x0 in zip(snapshots, expected, strict=True))
         self._add(
             Check("x0 rule", "tracing", "each snapshot against the scheduler's x0, relative", error, X0_TOLERANCE)
         )
@@ -138,8 +145,8 @@ class Proof:
         with self._traced("study") as samples:
             traced = generate(self._shots)[-1:]
         last = samples[len(self._shots) - 1][self._generator.sampling.steps].latents
-        what = "against the pipeline's own latents, relative"
-        self._add(Check("last snapshot", "tracing", what, relative(last, traced), 0))
+        what, returned = "against the pipeline's own latents, relative", self._generator.adapter.returned
+        self._add(Check("last snapshot", "tracing", what, relative(returned(last.to(traced.device)), traced), 0))
         error, what, repeat = relative(traced, plain), "the output with and without tracing, relative", 0.0
         if error > 0 and (repeat := relative(generate(self._shots)[-1:], plain)):
             what += f"; this device does not repeat itself, by {repeat:.2g}"
@@ -163,16 +170,10 @@ class Proof:
         return [self._other, self._shot][-self._generator.batch :]
 
     @contextmanager
-    def _traced(self, name: str, on_step: Callable[[int], None] | None = None) -> Iterator[list[dict[int, Snapshot]]]:
+    def _traced(self, name: str) -> Iterator[list[dict[int, Snapshot]]]:
         """Traces every step, and times those after the first. Taking a snapshot waits for the device."""
-        times = []
-
-        def note(step: int) -> None:
-            times.append(time.perf_counter())
-            if on_step:
-                on_step(step)
-
-        with trace(self._pipe, "all", on_step=note) as trajectory:
+        times: list[float] = []
+        with trace(self._pipe, "all", on_step=lambda _: times.append(time.perf_counter())) as trajectory:
             yield trajectory.samples
         self.step_seconds[name] = statistics.median_low(np.diff(times).tolist())
 
@@ -225,11 +226,10 @@ def _errors(passes: list[Pass], stock: list[Pass]) -> list[float]:
     return [relative(one.output, reference.output) for one, reference in zip(passes, stock, strict=True)]
 
 
-def _euler_x0(steps: list[Pass], sigmas: torch.Tensor, final: torch.Tensor) -> list[torch.Tensor]:
+def _euler_x0(points: list[torch.Tensor], sigmas: torch.Tensor) -> list[torch.Tensor]:
     """Euler keeps no x0, but each step lies on a straight line that reaches it at σ = 0."""
-    points = [one.given[: len(final)].double() for one in steps] + [final.double()]
-    sigmas = sigmas.double()
+    points, sigmas = [point.double() for point in points], sigmas.double()
     return [
         (sigmas[step] * points[step + 1] - sigmas[step + 1] * points[step]) / (sigmas[step] - sigmas[step + 1])
-        for step in range(len(steps))
+        for step in range(len(points) - 1)
     ]

@@ -2,8 +2,8 @@
 
 import gc
 import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -37,7 +37,7 @@ def movable(parts: list[Any], device: torch.device) -> list[Any]:
     """The parts that lie whole on this GPU, with nothing else placing them, as far as main memory can hold them."""
     chosen, free = [], main_memory().free - _SPARE_RAM
     for part in parts if device.type != "cpu" else []:
-        tensors = [*part.parameters(), *part.buffers()]
+        tensors = _tensors(part)
         hooked = any(vars(module).keys() & {"_hf_hook", "_diffusers_hook"} for module in part.modules())
         if hooked or getattr(part, "is_quantized", False) or any(one.device != device for one in tensors):
             continue
@@ -62,3 +62,27 @@ def moved_off(parts: list[Any], device: torch.device) -> Iterator[None]:
         free_caches()
         for part in parts:
             torch.nn.Module.to(part, device)
+
+
+@contextmanager
+def visiting(model: torch.nn.Module, layers: Iterable[torch.nn.Module], device: torch.device) -> Iterator[None]:
+    """While open, a model in main memory works on the device. Each of its `layers` is there only while it runs."""
+    layers = list(layers)
+    in_layers = {tensor for layer in layers for tensor in _tensors(layer)}
+    with ExitStack() as visit, ExitStack() as running:
+        _lend([tensor for tensor in _tensors(model) if tensor not in in_layers], device, visit)
+        for layer in layers:
+            visit.enter_context(layer.register_forward_pre_hook(lambda own, _: _lend(_tensors(own), device, running)))
+            visit.enter_context(layer.register_forward_hook(lambda *_: running.close()))
+        yield
+
+
+def _tensors(module: torch.nn.Module) -> list[torch.Tensor]:
+    return [*module.parameters(), *module.buffers()]
+
+
+def _lend(tensors: list[torch.Tensor], device: torch.device, until: ExitStack) -> None:
+    """The originals stay where they are, so nothing is copied back."""
+    for tensor in tensors:
+        until.callback(setattr, tensor, "data", tensor.data)
+        tensor.data = tensor.data.to(device)

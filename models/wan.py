@@ -1,4 +1,4 @@
-"""The Wan family: Wan 2.2 A14B with its two experts, the 5B, and wan-mini."""
+"""The Wan family: Wan 2.2 A14B with its two experts, the 5B, Wan 2.1 and wan-mini."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,7 +10,7 @@ from diffusers import AutoencoderKLWan, UniPCMultistepScheduler, WanImageToVideo
 from PIL import Image
 
 from trajprobe.hooks.tap import watch
-from trajprobe.models.adapter import Adapter, Layout
+from trajprobe.models.adapter import Adapter, Layout, per_channel
 from trajprobe.models.catalog import Sampling
 from trajprobe.models.fast.support import Compiler
 
@@ -18,9 +18,9 @@ from trajprobe.models.fast.support import Compiler
 class Wan(Adapter):
     pipelines = (WanImageToVideoPipeline, WanPipeline)
     vae_class = AutoencoderKLWan
-    lean_tile = 256
-    text_encoders = ("text_encoder",)
+    streamed = True
     fast_transformer = "lean modulation"
+    fast_conditions = "shared"
 
     def denormalise(self, latents: torch.Tensor) -> torch.Tensor:
         mean, std = self._moments(latents)
@@ -32,7 +32,7 @@ class Wan(Adapter):
 
     def _moments(self, like: torch.Tensor) -> list[torch.Tensor]:
         config = self.pipe.vae.config
-        return [torch.tensor(one).view(1, -1, 1, 1, 1).to(like) for one in (config.latents_mean, config.latents_std)]
+        return per_channel(like, config.latents_mean, config.latents_std)
 
     @contextmanager
     def layout(self) -> Iterator[Layout]:
@@ -47,7 +47,7 @@ class Wan(Adapter):
             _, kept["image"], kept["mask"] = prepared
             return prepared
 
-        with watch(self.pipe, "prepare_latents", keep):
+        with watch(self.pipe, "prepare_latents", keep, shared=True):
             yield Layout(lambda latents: (1 - kept["mask"]) * kept["image"] + kept["mask"] * latents)
 
     def transformers(self) -> list[torch.nn.Module]:
@@ -78,7 +78,7 @@ class Wan(Adapter):
             scheduler=UniPCMultistepScheduler(
                 prediction_type="flow_prediction", use_flow_sigmas=True, flow_shift=sampling.shift
             ),
-            dtype=getattr(torch, sampling.dtype),
+            dtype={"default": getattr(torch, sampling.dtype), "image_encoder": torch.float32},
             use_safetensors=True,
         )
         return cls(pipe)

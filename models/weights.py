@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from trajprobe.models.catalog import Model, Tier
+from trajprobe.models.catalog import MODELS, Model, Tier
 from trajprobe.models.errors import first_line
 
 SMALL_BYTES = 2 * 10**9  # weights below this run on a CPU, and need no memory plan
@@ -14,14 +14,16 @@ _BLOCK, _BLOCKS = 2**16, 256
 _PIPELINE_FILES = ("*/[!.]*.safetensors", "*/config.json", "model_index.json")
 _VAE_WEIGHTS = "vae/[!.]*.safetensors"
 _HUB_VAE_FILES = ["vae/*.json", "vae/*.safetensors"]
-_HUB_FILES = ["model_index.json", "*/*.json", "*/*.safetensors", "*/*.model", "*/*.txt", "*/*.jinja"]
+_INDEXES = ("model_index.json", "modular_model_index.json")
+_HUB_FILES = [*_INDEXES, "*/*.json", "*/*.safetensors", "*/*.model", "*/*.txt", "*/*.jinja"]
 
 
 def check_folder(folder: Path, model: Model, tier: Tier) -> None:
     """Refuse a folder that does not hold this model: it would run, under the wrong name and settings."""
-    if not (folder / "model_index.json").is_file():
+    name = next((name for name in _INDEXES if (folder / name).is_file()), None)
+    if name is None:
         raise ValueError(f"{folder} holds no Diffusers pipeline: model_index.json is missing")
-    index = _config(folder / "model_index.json")
+    index = _config(folder / name)
     if not model.pipelines:
         return
     fits = (
@@ -31,12 +33,15 @@ def check_folder(folder: Path, model: Model, tier: Tier) -> None:
     )
     if not fits:
         found = {key: index.get(key) for key in ("_class_name", "boundary_ratio", "expand_timesteps")}
-        raise ValueError(f"{folder} does not hold {model.name}: its model_index.json has {found}")
-    for part in ("vae", "text_encoder", "transformer", "transformer_2")[: 2 + model.experts]:
+        raise ValueError(f"{folder} does not hold {model.name}: its {name} has {found}")
+    for part in ("vae", "text_encoder", "transformer", "transformer_2")[: 2 + model.experts] + model.parts:
         if not any((folder / part).glob("*.safetensors")):
             raise ValueError(f"{folder / part} holds no .safetensors weights")
-    trained = {640: "480p", 960: "720p"}.get(_config(folder / "transformer" / "config.json").get("target_size", 0))
-    if trained and model.tiers[trained] != tier:
+    config = _config(folder / "transformer" / "config.json")
+    if foreign := {key: config[key] for key in model.foreign if config.get(key)}:
+        raise ValueError(f"{folder} does not hold {model.name}: its transformer's config.json has {foreign}")
+    trained = {640: "480p", 960: "720p"}.get(config.get("target_size", 0))
+    if trained in model.tiers and model.tiers[trained] != tier:
         raise ValueError(f"{folder} holds the {trained} weights of {model.name}; add --size {trained}")
 
 
@@ -96,6 +101,9 @@ class HubWeights:
     def _snapshot(self, **options: Any) -> Any:
         advice = "run again to go on, or give a copy as --weights"
         files = _HUB_VAE_FILES if self.vae_only else _HUB_FILES
+        for model in MODELS.values():
+            if model.unused and any(tier.repo == self.repo for tier in model.tiers.values()):
+                options["ignore_patterns"] = list(model.unused)
         return hub_snapshot(self.repo, advice, revision=self.revision, allow_patterns=files, **options)
 
 

@@ -88,7 +88,8 @@ def checkup(
     """Says the plan, and each check as it is made. Memory is planned for a study's clips."""
     model = find_model(name)
     options = {"steps": steps or STEPS, "size": size, "dtype": dtype}
-    options["frames"] = min(FRAMES, model.frames) if frames is None else frames
+    short = next(count for count in model.frame_rule.counts if count >= min(FRAMES, model.frames))
+    options["frames"] = short if frames is None else frames
     makers = {"stop_after": None, "at": "all", "view": "x0", "guidance": None, "shift": None}
     plan = make_plan(name, folder, SuiteChoice(limit=2), [0], **options, **makers)
     with collector_paused():

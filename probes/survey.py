@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field
 from importlib import metadata
 from pathlib import Path
 
-from trajprobe.models import inquiry
+from trajprobe.models import inquiry, plugins
 from trajprobe.models.catalog import MODELS
 from trajprobe.models.fast.choice import ATTENTION
 from trajprobe.models.needs import GB, free_disk
@@ -108,6 +108,10 @@ def survey() -> Survey:
             found.problems.append(f"the {name} cannot be read: {error}")
     cache = cache if "hub's cache" in found.disks else None
     gpu_free = next((gpu.free for gpu in found.gpus if not gpu.error), None)
+    try:
+        plugins.load()
+    except ValueError as error:
+        found.problems.append(str(error))
     found.models = [outlook(one, size, found.ram, gpu_free, cache) for one in MODELS.values() for size in one.tiers]
     return found
 

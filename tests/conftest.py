@@ -22,7 +22,8 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 # Two processes run the tests, and PyTorch's idle threads would spin on each other's cores.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
-LARGE_MODELS = ["wan2.2", "wan2.2-5b", "hunyuanvideo-1.5"]
+LARGE_MODELS = ["wan2.2", "wan2.2-5b", "hunyuanvideo-1.5"]  # those with every fast path
+ALL_MODELS = [*LARGE_MODELS, "wan2.1", "ltx-2", "minimax-h3"]
 
 
 def pytest_runtest_setup(item):
@@ -74,10 +75,10 @@ def tiny_weights(tmp_path_factory):
 
     @cache
     def folder(name, real=False):
-        import twins
+        import pipelines
 
         path = tmp_path_factory.mktemp("weights")
-        twins.build(name, real).save_pretrained(path)
+        pipelines.save(name, path, real)
         return path
 
     return folder
@@ -94,7 +95,7 @@ def generator(tiny_weights):
 
     def make(name, dtype="float32", device="cpu", offload="none", steps=4, say=pytest.fail, real=False, **speed):
         model = MODELS[name]
-        sampling = Sampling(steps, 5, model.guidance, 5, model.negative_prompt, dtype)
+        sampling = Sampling(steps, model.frame_rule.least, model.guidance, 5, model.negative_prompt, dtype)
         adapter = FAMILIES[model.family].load(tiny_weights(name, real), sampling, device)
         placement, prompts = Placement(device, offload, device, ""), ["a maze", "another, longer one"]
         return Generator(adapter, model, sampling, placement, Speed(**speed), prompts, say)

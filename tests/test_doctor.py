@@ -16,7 +16,7 @@ from dataclasses import replace
 import pytest
 import torch
 import typer
-from conftest import LARGE_MODELS
+from conftest import ALL_MODELS
 from diffusers import AutoencoderKLWan, WanTransformer3DModel
 from huggingface_hub import constants
 from typer.testing import CliRunner
@@ -24,6 +24,7 @@ from typer.testing import CliRunner
 from trajprobe.cli_doctor import doctor
 from trajprobe.hooks import tap
 from trajprobe.models import decoding, inquiry
+from trajprobe.models.adapter import Layout
 from trajprobe.models.catalog import MODELS
 from trajprobe.models.fast import conditions, decoder, hunyuan_blocks, support, wan_blocks
 from trajprobe.models.ram import Ram
@@ -31,6 +32,7 @@ from trajprobe.models.wan import Wan
 from trajprobe.probes import apart, survey
 
 HUNYUAN = "hunyuanvideo-1.5"
+STOCK_PARTS = ("ltx-2", "minimax-h3")
 
 
 @pytest.fixture(autouse=True)
@@ -49,12 +51,17 @@ def run(options):
     return CliRunner().invoke(app, shlex.split(options), catch_exceptions=False)
 
 
+def short(model):
+    side = max(32, model.least_side)
+    return f"--size {side}x{side} --frames {model.frame_rule.least}"
+
+
 @pytest.fixture
 def checkup(tiny_weights):
     """Gives the JSON, with the names of the failed checks under `failed`."""
 
     def check(model, more=""):
-        twin = "" if model == "wan-mini" else f"--weights '{tiny_weights(model)}' --size 32x32 --frames 5"
+        twin = "" if model == "wan-mini" else f"--weights '{tiny_weights(model)}' {short(MODELS[model])}"
         result = run(f"--model {model} --steps 2 --device cpu --json {twin} {more}")
         found = json.loads(result.stdout, parse_constant=pytest.fail)
         found["failed"] = [check["name"] for check in found["checks"] if not check["passed"]]
@@ -76,21 +83,23 @@ def names(found):
 
 def expected_names(model):
     experts = ["high-noise expert", "low-noise expert"] if model == "wan2.2" else ["transformer"]
-    return ["stock sample", "x0 rule", "video", "conditions", *experts, "last snapshot", "tracing", "decoder"]
+    decoder = [] if model in STOCK_PARTS else ["decoder"]
+    return ["stock sample", "x0 rule", "video", "conditions", *experts, "last snapshot", "tracing", *decoder]
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-@pytest.mark.parametrize("model", ["wan-mini", *LARGE_MODELS])
+@pytest.mark.parametrize("model", ["wan-mini", *ALL_MODELS])
 def test_a_correct_model_passes(checkup, model, dtype):
     found = checkup(model, f"--dtype {dtype}")
     assert (names(found), found["failed"], found["advice"]) == (expected_names(model), [], [])
-    assert "off" not in (found["fast_paths"][path] for path in ("transformer", "conditions", "decoder"))
+    for path in ("transformer", "conditions", "decoder"):
+        assert (found["fast_paths"][path] == "off") == (model in STOCK_PARTS)
     assert min(*found["step_seconds"].values(), found["decode_seconds"], found["peak_ram_bytes"]) > 0
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("more", ["--dtype float32", "--offload none --compile", "--offload model", "--offload group"])
-@pytest.mark.parametrize("model", ["wan-mini", *LARGE_MODELS])
+@pytest.mark.parametrize("model", ["wan-mini", *ALL_MODELS])
 def test_a_correct_model_passes_on_a_gpu(checkup, model, more):
     found = checkup(model, f"--device cuda --steps 4 {more}")
     assert (names(found), found["failed"]) == (expected_names(model), [])
@@ -106,7 +115,7 @@ def test_the_weights_are_loaded_once_and_each_check_is_printed(monkeypatch, tiny
         assert text in result.stdout
 
 
-@pytest.mark.parametrize("model", ["wan2.2-5b", HUNYUAN])
+@pytest.mark.parametrize("model", ["wan2.2-5b", HUNYUAN, *STOCK_PARTS])
 def test_an_x0_rule_that_is_wrong_only_in_early_steps_fails(checkup, monkeypatch, model):
     changed(monkeypatch, tap, "predict_x0", lambda x0, sample, velocity, sigma: x0 + 0.01 * velocity * (sigma > 0.99))
     found = checkup(model)
@@ -120,7 +129,7 @@ def test_an_x0_rule_that_the_tap_refuses_fails(checkup, monkeypatch):
 
 
 def test_snapshots_without_the_5bs_image_fail(checkup, monkeypatch):
-    monkeypatch.setattr(Wan, "completion", lambda _: nullcontext(lambda latents: latents))
+    monkeypatch.setattr(Wan, "layout", lambda _: nullcontext(Layout()))
     assert checkup("wan2.2-5b")["failed"] == ["video", "last snapshot", "decoder"]
 
 
@@ -275,7 +284,7 @@ def test_the_survey_says_what_fits_a_gpu_in_a_job(here, monkeypatch, tmp_path):
     found = json.loads(result.stdout)
     assert (result.exit_code, found["problems"]) == (1, ["cuda:0 cannot be used: CUDA error: device busy"])
     assert found["attention_device"] == "cuda:1"
-    _, wan, _, five_b, _, hunyuan_720p = found["models"]
+    _, wan, _, five_b, _, hunyuan_720p, *_ = found["models"]
     assert (five_b["fits"], five_b["offload"], five_b["cached"]) == (True, "none", 100)
     assert (wan["fits"], wan["offload"]) == (False, "model")
     assert wan["obstacles"] == [
@@ -309,7 +318,7 @@ def test_broken_libraries_are_reported(tmp_path):
         "torch cannot be imported: it ended its process (Killed)",
         "av cannot be imported: ImportError: libavcodec.so is missing",
     ]
-    assert (result.returncode, len(found["models"])) == (1, 6)
+    assert (result.returncode, len(found["models"])) == (1, sum(len(model.tiers) for model in MODELS.values()))
 
 
 def test_a_question_that_hangs_is_given_up(monkeypatch):

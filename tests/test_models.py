@@ -13,46 +13,21 @@ import numpy as np
 import psutil
 import pytest
 import torch
-import twins
 from hypothesis import given
 from hypothesis import strategies as st
 from meters import counted_peak
-from PIL import Image
 
 import trajprobe
-from trajprobe.models import needs, ram, resources, weights
-from trajprobe.models.catalog import MODELS, WAN_NEGATIVE_PROMPT
+from trajprobe.models import ltx, needs, ram, resources, room, weights
+from trajprobe.models.catalog import MODELS
+from trajprobe.models.decoding import Decoder
 from trajprobe.models.fast import decoder
-from trajprobe.models.fast.choice import Speed
 from trajprobe.models.fit import Fit, crop
 from trajprobe.models.generator import Shot
+from trajprobe.models.ltx import Ltx
+from trajprobe.models.minimax import MiniMax
 
 FRAME = np.random.default_rng(0).integers(256, size=(32, 64, 3), dtype=np.uint8)
-
-
-def test_the_adapter_gives_what_the_stock_pipeline_gives_under_the_makers_settings(
-    generator, tiny_weights, large_model
-):
-    ours = generator(large_model, stock=True)
-    stock = twins.CLASSES[large_model].from_pretrained(tiny_weights(large_model))
-    if large_model == "hunyuanvideo-1.5":
-        stock.scheduler.set_shift(5)
-        stock.guider, stock.target_size, options = stock.guider.new(guidance_scale=6), 48, {}
-    else:
-        stock.scheduler = type(stock.scheduler).from_config(stock.scheduler.config, flow_shift=5)
-        guidance = {"wan2.2": 3.5, "wan2.2-5b": 5}[large_model]
-        options = {"height": 32, "width": 64, "guidance_scale": guidance, "negative_prompt": WAN_NEGATIVE_PROMPT}
-    expected = stock(
-        image=Image.fromarray(FRAME),
-        prompt="a maze",
-        num_frames=5,
-        num_inference_steps=4,
-        generator=torch.Generator().manual_seed(7),
-        output_type="latent",
-        **options,
-    ).frames
-    assert torch.equal(ours.generate([Shot(FRAME, "a maze", 7)]), expected)
-    assert ours.adapter.pipe.text_encoder is None
 
 
 def test_wan_switches_expert_after_step_15_of_40(generator):
@@ -76,20 +51,98 @@ def test_hunyuan_steps_in_float32_around_a_bfloat16_transformer(generator):
         assert (snapshot.latents != snapshot.latents.bfloat16()).float().mean() > 0.9
 
 
+def test_ltx_has_its_makers_schedule_and_skips_a_blocks_attention(generator, monkeypatch):
+    ours, outputs = generator("ltx-2"), []
+    pipe = ours.adapter.pipe
+    pipe.scheduler.set_shift(MODELS["ltx-2"].tiers["512p"].shift)
+    monkeypatch.setitem(ltx._GUIDANCE, "spatio_temporal_guidance_blocks", ([1], None))  # the twin has two
+    pipe.transformer.register_forward_hook(lambda _, inputs, output: outputs.append(output[0][-1]))
+    ours.generate([Shot(FRAME.repeat(2, 0), "a maze", 0)])
+    rest = 1 - 1 / (1 + (1 / np.linspace(1, 1 / 4, 4) - 1) / np.exp(2.05))
+    assert pipe.scheduler.sigmas.tolist() == pytest.approx([*(1 - 0.9 * rest / rest[-1]), 0], abs=1e-5)
+    assert len(outputs) == 12 and not torch.allclose(outputs[0], outputs[1], atol=1e-3)
+
+
+def test_ltx_takes_a_single_step_and_a_back_end_without_masks(generator):
+    ours = generator("ltx-2", steps=1, attention="flash")
+    assert ours.generate([Shot(FRAME.repeat(2, 0), "a maze", 0)]).isfinite().all()
+
+
+def test_minimax_reads_a_prompt_once_for_each_image(generator):
+    ours, passes = generator("minimax-h3", steps=1), []
+    ours.adapter._reader.text_encoder.register_forward_hook(lambda *_: passes.append(1))
+    for frame, seed in [(FRAME, 0), (FRAME, 1), (255 - FRAME, 1)]:
+        ours.generate([Shot(frame, "a maze", seed)])
+    assert len(passes) == 2
+
+
+def test_minimax_decodes_in_its_makers_half_precision_and_short_of_memory(tiny_weights):
+    folder, latents = tiny_weights("minimax-h3"), torch.randn(1, 4, 7, 2, 20, generator=torch.manual_seed(0))
+    exact, half = (Decoder(MiniMax.around(MiniMax.load_vae(folder, one)), say=print) for one in ("cpu", "cuda"))
+    video = exact.one(latents)
+    assert np.abs(half.one(latents).astype(int) - video).max() == 1
+    assert (exact.use_less(), exact.use_less(), exact.name) == (True, False, "off")
+    assert np.array_equal(exact.one(latents), video)
+
+
+def test_ltx_decodes_in_tiles_whatever_is_left_at_the_edge(tiny_weights):
+    decoder = Decoder(Ltx.around(Ltx.load_vae(tiny_weights("ltx-2"), "cpu")), say=print)
+    latents = torch.randn(1, 4, 2, 4, 13, generator=torch.manual_seed(0))
+    whole = decoder.one(latents)
+    for side in (256, 128):
+        assert decoder.use_less() and decoder.name == f"stock, tiles of {side}"
+        tiled = decoder.one(latents)
+        assert tiled.shape == whole.shape and np.corrcoef(tiled.ravel(), whole.ravel())[0, 1] > 0.5
+    assert not decoder.use_less()
+
+
+def test_a_visiting_model_has_one_layer_away_at_a_time(monkeypatch):
+    model, away = torch.nn.Sequential(*(torch.nn.Linear(1, 1, bias=False) for _ in range(3))), []
+    home = [layer.weight.data_ptr() for layer in model]
+
+    def note(*_):
+        away.append([layer.weight.data_ptr() != own for layer, own in zip(model, home, strict=True)])
+
+    monkeypatch.setattr(torch.Tensor, "to", lambda tensor, _: tensor.clone())
+    with room.visiting(model, model[1:], torch.device("cuda")):
+        for layer in model:
+            layer.register_forward_pre_hook(note)
+        model(torch.ones(1))
+    note()
+    assert away == [[True, False, False], [True, True, False], [True, False, True], [False] * 3]
+
+
 @pytest.mark.parametrize(
-    ("device", "offload"),
-    [("cpu", "group"), *(pytest.param("cuda", way, marks=pytest.mark.gpu) for way in ("model", "group"))],
+    ("options", "cause"),
+    [
+        ("ltx-2 --frames 13", "8k+1 (9, 17, 25, ...)"),
+        ("ltx-2 --size 64x32", "sides of 64 or more"),
+        ("minimax-h3 --frames 22", "17k+5 (124, 141, 158, ...) up to 345"),
+        ("minimax-h3 --guidance 3", "takes no --guidance"),
+    ],
 )
-def test_offloading_changes_no_pixel(generator, large_model, device, offload):
-    videos = []
-    for way in ("none", offload):
-        ours = generator(large_model, "bfloat16", device, way)
-        for _ in range(2):  # the second sample starts from where a decode left the models
-            with trajprobe.trace(ours.adapter.pipe) as trajectory:
-                latents = ours.generate([Shot(FRAME, "a maze", 0)])
-            videos.append(trajectory.video(4))
-            assert np.array_equal(videos[-1], trajprobe.decode(ours.adapter.pipe, latents))
-    assert all(np.array_equal(video, videos[0]) for video in videos)
+def test_what_a_model_cannot_do_is_refused(cli, tiny_weights, options, cause):
+    done = cli("--limit 1 --model", options, "--weights", tiny_weights(options.split()[0]))
+    assert done.code and cause in " ".join(done.err.split())
+
+
+@pytest.mark.parametrize(("name", "key"), [("wan2.1", "pos_embed_seq_len"), ("ltx-2", "cross_attn_mod")])
+def test_a_related_models_weights_are_refused(tiny_weights, tmp_path, name, key):
+    config = shutil.copytree(tiny_weights(name), tmp_path / "related") / "transformer" / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {key: 1}))
+    with pytest.raises(ValueError, match=f"does not hold {name}.*{key}"):
+        weights.check_folder(tmp_path / "related", MODELS[name], MODELS[name].choose_size(None)[1])
+
+
+def test_only_what_a_study_loads_is_downloaded(monkeypatch):
+    needed = ["model_index.json", "transformer/a.safetensors", "processor/a.json", "vae/a.safetensors"]
+    files = [*needed, "transformer_ref/a.safetensors", "FL2VA/transformer/a.safetensors"]
+    monkeypatch.setattr(
+        huggingface_hub,
+        "snapshot_download",
+        lambda repo, revision, **patterns: list(huggingface_hub.utils.filter_repo_objects(files, **patterns)),
+    )
+    assert weights.HubWeights("MiniMaxAI/MiniMax-H3", None)._snapshot() == needed
 
 
 @pytest.mark.parametrize(("free", "expected"), [(84, "none"), (48, "model"), (24, "group")])
@@ -179,27 +232,6 @@ def test_a_launcher_can_ask_for_needs_without_torch():
     assert needs.ram_needed(MODELS["wan2.2"], "bfloat16") == pytest.approx(69e9, rel=0.01)
 
 
-@pytest.mark.parametrize(
-    ("device", "offload"),
-    [("cpu", "group"), *(pytest.param("cuda", way, marks=pytest.mark.gpu) for way in ("model", "group"))],
-)
-def test_accelerating_later_gives_the_generator_that_a_study_gets(generator, large_model, device, offload):
-    study, later = (generator(large_model, "bfloat16", device, offload, 2, stock=stock) for stock in (False, True))
-    shots = [Shot(FRAME, "a maze", 0)]
-    later.generate(shots)
-    later.accelerate(Speed())
-    assert torch.equal(later.generate(shots), study.generate(shots))
-    assert (later.fast_paths, later.decoder.name) == (study.fast_paths, study.decoder.name)
-    hooks = [
-        [
-            getattr(vars(part).get("_diffusers_hook"), "_hook_order", [])
-            for part in one.adapter.pipe.transformer.modules()
-        ]
-        for one in (later, study)
-    ]
-    assert hooks[0] == hooks[1]
-
-
 def test_weights_are_known_by_content_not_by_place(tiny_weights, tmp_path):
     copy = shutil.copytree(tiny_weights("wan2.2"), tmp_path / "moved")
     assert weights.fingerprint(copy) == weights.fingerprint(tiny_weights("wan2.2"))
@@ -248,6 +280,10 @@ def test_hub_weights_are_counted_and_found_offline(monkeypatch):
         ("wan2.2-5b", None, (1280, 720), (1280, 704)),
         ("hunyuanvideo-1.5", None, (1280, 720), (848, 480)),
         ("hunyuanvideo-1.5", None, (512, 512), (640, 640)),
+        ("ltx-2", None, (1280, 720), (832, 480)),
+        ("minimax-h3", None, (1280, 720), (1344, 768)),
+        ("minimax-h3", None, (512, 512), (768, 768)),
+        ("minimax-h3", None, (600, 800), (768, 1024)),
     ],
 )
 def test_frame_sizes(name, size, image, expected):

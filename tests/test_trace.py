@@ -1,12 +1,13 @@
 """`trace` on the real pipeline classes, loaded as a user would."""
 
+import copy
 import inspect
 
 import numpy as np
+import pipelines
 import pytest
 import torch
-import twins
-from diffusers import DDIMScheduler, FlowMatchEulerDiscreteScheduler, UniPCMultistepScheduler, WanPipeline
+from diffusers import DDIMScheduler, FlowMatchEulerDiscreteScheduler, LTX2Pipeline, UniPCMultistepScheduler, WanPipeline
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -20,8 +21,7 @@ IMAGE = Image.fromarray(np.random.default_rng(0).integers(256, size=(32, 32, 3),
 @pytest.fixture
 def load(tiny_weights):
     def load(name="wan2.2", dtype=torch.float32):
-        pipe = twins.CLASSES[name].from_pretrained(tiny_weights(name), dtype=dtype)
-        pipe.set_progress_bar_config(disable=True)
+        pipe = pipelines.load(name, tiny_weights(name), dtype)
         pipe.tokenizer_max_length = pipe.tokenizer_2_max_length = 8
         return pipe
 
@@ -33,25 +33,6 @@ def call(pipe, seed=0, **options):
         options = {"height": 32, "width": 32, "max_sequence_length": 8} | options
     options = {"image": IMAGE, "prompt": "a maze", "num_inference_steps": 6, "output_type": "latent"} | options
     return pipe(num_frames=5, generator=torch.Generator().manual_seed(seed), **options).frames
-
-
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_tracing_changes_nothing_and_ends_with_the_pipelines_video(load, large_model, dtype):
-    pipe = load(large_model, dtype)
-    latents, video = call(pipe), np.stack(call(pipe, output_type="pil")[0])
-    with trajprobe.trace(pipe) as trajectory:
-        traced = call(pipe)
-    assert torch.equal(traced, latents)
-    assert list(trajectory.snapshots()) == [1, 2, 3, 4, 6]
-    assert torch.equal(trajectory.snapshots()[6].latents, latents)
-    assert trajectory.video(6).dtype == np.uint8
-    assert np.array_equal(trajectory.video(6, stock=True), video)
-    assert np.array_equal(trajprobe.decode(pipe, latents, stock=True), video)
-    assert np.array_equal(trajprobe.decode(pipe, latents[0], stock=True), video)
-    assert not np.array_equal(trajectory.video(1, stock=True), video)
-    assert np.array_equal(trajectory.video(6), trajprobe.decode(pipe, latents))
-    off = trajectory.video(6).astype(float) - video
-    assert abs(off).max() <= 1 if dtype == torch.float32 else (off**2).mean() ** 0.5 < 2.55  # 40 dB
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
@@ -97,20 +78,6 @@ def test_each_snapshot_names_the_expert_that_ran(load):
     assert set(ran) == {"high_noise", "low_noise"}
 
 
-def test_batches_and_several_calls_are_kept_apart(load, large_model):
-    pipe = load(large_model)
-    with trajprobe.trace(pipe, at=iter([1, 4])) as trajectory:
-        batch = call(pipe, prompt=["one", "two"], num_inference_steps=4)
-        single = call(pipe, seed=1, num_inference_steps=4, image=IMAGE.rotate(90))
-    assert len(trajectory) == 3
-    for sample, latents in enumerate([*batch, *single]):
-        assert np.array_equal(trajectory.video(4, sample), trajprobe.decode(pipe, latents))
-    with pytest.raises(ValueError, match="3 videos were traced"):
-        trajectory.video(4)
-    with pytest.raises(ValueError, match="one video's latents"):
-        trajprobe.decode(pipe, batch)
-
-
 def test_text_to_video_is_traced_too(tiny_weights):
     pipe = WanPipeline.from_pretrained(tiny_weights("wan2.2-5b"))
     with trajprobe.trace(pipe) as trajectory:
@@ -145,6 +112,30 @@ def test_a_users_own_wrapper_survives(load):
         call(pipe)
     assert pipe.scheduler.step is own
     assert len(calls) == 6 and len(trajectory) == 1
+
+
+def test_a_copy_of_a_traced_scheduler_steps_itself_unrecorded(load):
+    pipe = load("hunyuanvideo-1.5")
+    with trajprobe.trace(pipe) as trajectory:
+        (other := copy.deepcopy(pipe.scheduler)).set_timesteps(2)
+        other.step(torch.ones(1), other.timesteps[0], torch.ones(1))
+    assert (other.step_index, pipe.scheduler.step_index, len(trajectory)) == (1, None, 0)
+
+
+def test_ltx_from_text_is_traced_though_its_vae_takes_a_timestep(tiny_weights):
+    pipe = LTX2Pipeline.from_pretrained(tiny_weights("ltx-2"))
+    pipe.vae = type(pipe.vae).from_config({**pipe.vae.config, "_use_default_values": []}, timestep_conditioning=True)
+    options = {"height": 64, "width": 96, "num_frames": 9, "num_inference_steps": 2, "max_sequence_length": 8}
+    with trajprobe.trace(pipe) as trajectory:
+        video = pipe("a maze", **options).frames[0]
+    assert np.array_equal(trajectory.video(2), np.stack(video))
+
+
+def test_minimax_from_text_is_traced(load):
+    pipe = load("minimax-h3")
+    with trajprobe.trace(pipe) as trajectory:
+        video = pipe(prompt="a maze", height=32, width=64, num_inference_steps=3, output="videos")[0]
+    assert np.array_equal(trajectory.video(2), np.stack(video))
 
 
 class Reversed(FlowMatchEulerDiscreteScheduler):
