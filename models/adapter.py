@@ -68,13 +68,13 @@ class Adapter(ABC):
         """The VAE's latents as the pipeline holds them."""
         raise self._lacks("normalise", "encoding a video")
 
-    def returned(self, held: torch.Tensor) -> torch.Tensor:
+    def returned(self, latents: torch.Tensor) -> torch.Tensor:
         """Latents as the pipeline returns them, from those that it holds while denoising, as snapshots do."""
-        return held
+        return latents
 
-    def held(self, returned: torch.Tensor) -> torch.Tensor:
+    def held(self, latents: torch.Tensor) -> torch.Tensor:
         """Undoes `returned`, to rounding."""
-        return returned
+        return latents
 
     def decode(self, vae: Any, latents: torch.Tensor) -> torch.Tensor:
         """As the pipeline does: (batch, 3, frames, height, width), from 0 to 1 once clamped. `vae` may be a copy."""

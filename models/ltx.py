@@ -135,7 +135,8 @@ class Ltx(Adapter):
 
     def accelerate(self, compiler: Compiler) -> None:
         """Only the attention back end changes. The prompt's attention has a mask, which the faster ones refuse."""
-        masked = [one for block in self.blocks(self.pipe.transformer) for one in (block.attn2, block.audio_attn2)]
+        blocks = self.pipe.transformer.transformer_blocks
+        masked = [one for block in blocks for one in (block.attn2, block.audio_attn2)]
         for part in (self.pipe.connectors, *masked):
             for module in part.modules():
                 if hasattr(module, "processor"):

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from accelerate import cpu_offload_with_hook
+from accelerate import cpu_offload_with_hook  # type: ignore[import-untyped]
 from diffusers import (
     AutoencoderKLMiniMaxH3,
     MiniMaxH3Blocks,
@@ -65,23 +65,24 @@ class MiniMax(Adapter):
     @contextmanager
     def layout(self) -> Iterator[Layout]:
         """The scheduler steps one row for each patch of the video."""
-        patch, grid = self.pipe.patch_size, list[int]()
+        patch, channels, grid = self.pipe.patch_size, self.pipe.vae_latent_channels, list[int]()
 
         def keep_grid(get_block_state: Callable[..., Any], state: Any) -> Any:
             grid[:] = map(state.get, ("num_latent_frames", "latent_height", "latent_width"))
             return get_block_state(state)
 
         def unpack(rows: torch.Tensor) -> torch.Tensor:
-            channels, counts = self.pipe.vae_latent_channels, map(divmod, grid, patch)
-            patches = rows.reshape(-1, *(count for count, _ in counts), channels, *patch)
+            counts = [side // step for side, step in zip(grid, patch, strict=True)]
+            patches = rows.reshape(-1, *counts, channels, *patch)
             return patches.permute(0, 4, 1, 5, 2, 6, 3, 7).reshape(-1, channels, *grid)
+
+        def pack(latents: torch.Tensor) -> torch.Tensor:
+            return patchify_video_latents(latents, patch).unflatten(0, (len(latents), -1))
 
         with ExitStack() as watches:
             for loop in _loops(self.pipe._blocks):
                 watches.enter_context(watch(loop, "get_block_state", keep_grid, shared=True))
-            yield Layout(
-                unpack, lambda latents: patchify_video_latents(latents, patch).unflatten(0, (len(latents), -1))
-            )
+            yield Layout(unpack, pack)
 
     def transformers(self) -> list[torch.nn.Module]:
         parts = (getattr(self.pipe, name, None) for name in ("transformer", "transformer_ref"))

@@ -137,7 +137,8 @@ def test_an_edit_of_a_steps_output_is_what_the_pipeline_goes_on_with(name, load,
         assert not edited or torch.equal(step.sample, edited[-1])
         video = layout.complete(step.output)
         assert video.shape[:3] == (1, 4, MODELS[name].latent_frames(MODELS[name].frame_rule.least))
-        assert torch.equal(layout.reduce(video), step.output)
+        used = np.s_[:, :, 1:] if name == "wan2.2-5b" else ...  # it steps a first frame that nothing reads
+        assert torch.equal(layout.reduce(video)[used], step.output[used])
         edited.append(step.output.copy_(layout.reduce(video.flip(-1))).clone())
 
     with tap(pipe.scheduler, edit), adapter.layout() as layout:

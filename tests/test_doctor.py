@@ -261,7 +261,7 @@ def test_the_survey_tries_each_back_end_and_notes_an_unknown_diffusers(here, mon
     assert result.exit_code == 0
     for text in ("native: usable", "cudnn: does not run on cpu: ", "off, as the fast paths know", "no sbatch"):
         assert text in result.stdout
-    assert result.stdout.count("needs a CUDA GPU") == 5
+    assert result.stdout.count("needs a CUDA GPU") == sum(len(model.tiers) for model in MODELS.values()) - 1
 
 
 def test_the_survey_says_what_fits_a_gpu_in_a_job(here, monkeypatch, tmp_path):
