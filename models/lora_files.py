@@ -170,7 +170,9 @@ def _commit(repo: str, revision: str | None, experts: int, recorded: str | None)
         return revision
     if recorded and recorded.startswith(f"{repo}@") and not revision:
         return recorded.removeprefix(f"{repo}@")
-    return _download(repo, revision, experts).name
+    folder = _download(repo, revision, experts)
+    _assign(_local(str(folder)), experts)
+    return folder.name
 
 
 def _download(repo: str, revision: str | None, experts: int) -> Path:

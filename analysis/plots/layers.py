@@ -13,6 +13,7 @@ from trajprobe.analysis.plots.style import PAGE_WIDTH, SMALL, TEXT, prepared
 _GAP = 0.04  # picture widths
 _MOST_ROWS, _MOST_COLUMNS = 8, 7
 _SIDE = 256  # pixels
+_EDGE = 50  # levels of 255 per pixel, from which an outline is at its strongest
 _CLIPPED = 1  # percent at each end of a row's colours, since a few tokens can have many times the norm of the rest
 
 
@@ -30,7 +31,7 @@ def layer_heatmaps(
 
     `maps` has one video's array of (layers, frames, height, width) for each step, and `layers` their numbers.
     `rows` picks layers; by default up to 8 are shown, evenly spaced, in up to 7 columns. Each row has its own range of
-    colours, since norms grow with depth. `image`, the first frame, shows through.
+    colours, since norms grow with depth. `image`, the first frame, is drawn in outline.
     """
     title, columns = _columns(maps, len(layers), step, frame)
     shown = _spaced(layers, _MOST_ROWS) if rows is None else list(rows)
@@ -45,15 +46,15 @@ def layer_heatmaps(
     across, down = lefts[-1] + 1, tops[-1] + height
     inch = min((PAGE_WIDTH - 1.6) / across, 7.5 / down, 1.5)
     ax = prepared(ax, max(inch * across + 1.6, 3.5), inch * down + 0.7, title)
-    ground, names = None if image is None else _grey(image), []
+    outline, names = None if image is None else _outline(image), []
     for layer, row, top in zip(shown, grid, tops, strict=True):
         low, high = np.percentile(row, [_CLIPPED, 100 - _CLIPPED])
         names.append(f"Layer {layer}\n{_short(low)}–{_short(high)}")
         for left, norms in zip(lefts, (row - low) / (high - low or 1), strict=True):
             place = (left, left + 1, top + height, top)
             heat = ax.imshow(norms, "viridis", vmin=0, vmax=1, extent=place, interpolation="nearest", in_layout=False)
-            if ground is not None:
-                ax.imshow(ground, "gray", vmin=0, vmax=255, extent=place, alpha=0.3, in_layout=False)
+            if outline is not None:
+                ax.imshow(outline, extent=place, in_layout=False)
     ax.set(xlim=(0, across), ylim=(down, 0))
     ax.set_xticks(lefts + 0.5, headings)
     ax.set_yticks(tops + height / 2, names)
@@ -93,9 +94,11 @@ def _short(value: float) -> str:
     return np.format_float_positional(value, 3, fractional=False, trim="-")
 
 
-def _grey(image: ArrayLike) -> np.ndarray:
+def _outline(image: ArrayLike) -> np.ndarray:
+    """White where it has edges, and clear elsewhere: a blend would change the colours that are to be read."""
     if (pixels := np.asarray(image)).dtype != np.uint8 or pixels.shape[2:] not in ((), (3,), (4,)) or pixels.ndim < 2:
         raise ValueError("the image must be a PIL image or a uint8 array of (height, width, 3)")
-    picture = Image.fromarray(pixels).convert("L")
+    picture = Image.fromarray(pixels).convert("RGB")
     picture.thumbnail((_SIDE, _SIDE))
-    return np.asarray(picture)
+    slope = np.hypot(*np.gradient(np.asarray(picture, float), axis=(0, 1))).max(2)
+    return np.dstack([np.ones((*slope.shape, 3)), 0.8 * np.clip(slope / _EDGE, 0, 1) ** 2])
