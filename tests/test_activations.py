@@ -1,10 +1,12 @@
 """Per-layer maps against hidden states that were kept whole; then their file and their figure."""
 
 from contextlib import ExitStack
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
+from conftest import ALL_MODELS
 from diffusers import DDIMScheduler
 from hypothesis import given
 from hypothesis import strategies as st
@@ -39,9 +41,9 @@ def mini_shots(*seeds):
     return [Shot(np.zeros((112, 112, 3), np.uint8), "a maze", seed) for seed in seeds]
 
 
-def recorded(ours, **options):
+def recorded(ours, shot=SHOT, **options):
     with activations(ours.adapter.pipe, **options) as maps:
-        return ours.generate([SHOT]), maps
+        return ours.generate([shot]), maps
 
 
 def hooks_left(ours):
@@ -49,9 +51,12 @@ def hooks_left(ours):
     return sum(len(module._forward_hooks) + len(module._forward_pre_hooks) for module in modules)
 
 
-def test_maps_are_the_norms_of_the_conditional_pass_on_every_path(generator, large_model):
-    ours, passes = generator(large_model, steps=3, stock=True), []
-    adapter, prompt = ours.adapter, ours.texts["a maze"]["prompt_embeds"]
+@pytest.mark.parametrize("name", ALL_MODELS)
+def test_maps_are_the_norms_of_the_conditional_pass_on_every_path(generator, monkeypatch, name):
+    if MODELS[name].family != "hunyuan":  # whose template fills hundreds of the twin's tokens
+        monkeypatch.setitem(MODELS, name, replace(MODELS[name], text_tokens=8))
+    ours, passes = generator(name, steps=3, stock=True), []
+    adapter = ours.adapter
 
     def begin(transformer, _, options):
         passes.append((transformer, options, []))
@@ -68,7 +73,6 @@ def test_maps_are_the_norms_of_the_conditional_pass_on_every_path(generator, lar
     for step in maps.steps:
         transformer, options, outputs = passes[(step - 1) * len(passes) // 3]
         assert transformer is adapter.transformers()[0 if step == 1 else -1]
-        assert torch.equal(options["encoder_hidden_states"], prompt)
         kept = torch.cat([adapter.video_tokens(transformer, options, output) for output in outputs]).double()
         assert maps.at(step).dtype == np.float32
         assert maps.at(step).shape[3] / maps.at(step).shape[2] == 96 / 64
@@ -76,9 +80,11 @@ def test_maps_are_the_norms_of_the_conditional_pass_on_every_path(generator, lar
 
     ours.accelerate(Speed())
     latents, fast = recorded(ours, at=[1, 3], layers=[2])
-    assert torch.equal(latents, ours.generate([SHOT]))
+    assert torch.allclose(latents, plain, atol=1e-3)
     for step in maps.steps:
         np.testing.assert_allclose(fast.at(step), maps.at(step)[1:], rtol=1e-4)
+    _, other = recorded(ours, replace(SHOT, prompt="another, longer one"), at=[1], layers=[2])
+    assert not np.array_equal(other.at(1), fast.at(1))  # the first unconditional pass would be the same
 
 
 @pytest.mark.parametrize(

@@ -4,21 +4,26 @@ import json
 import pickle
 import re
 import shutil
+from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import huggingface_hub
 import numpy as np
 import pytest
 import torch
+from conftest import ALL_MODELS
+from diffusers import MiniMaxH3Transformer3DModel, WanTransformer3DModel
 from meters import relative_error
 from peft import LoraConfig, get_peft_model
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 
-from trajprobe.models.catalog import MODELS
+from trajprobe.models.catalog import MINI_WEIGHTS, MODELS
 from trajprobe.models.fast.choice import Speed
 from trajprobe.models.generator import Shot
 from trajprobe.models.lora import apply_lora, load_lora
 from trajprobe.models.lora_files import choose_lora
+from trajprobe.models.lora_keys import read_changes
 
 RANK, ALPHA = 2, 3.0
 SHOT = Shot(np.random.default_rng(0).integers(256, size=(64, 64, 3), dtype=np.uint8), "a maze", 0)
@@ -44,7 +49,18 @@ HUNYUAN = {
     "double_blocks.0.img_mlp.fc1": "transformer_blocks.0.ff.net.0.proj",
     "double_blocks.0.txt_mlp.fc2": "transformer_blocks.0.ff_context.net.2",
 }
-MAKERS_NAMES = {"wan": WAN, "hunyuan": HUNYUAN}
+LTX = {
+    "transformer_blocks.1.attn1.to_out.0": "transformer_blocks.1.attn1.to_out.0",
+    "patchify_proj": "proj_in",
+    "adaln_single.emb.timestep_embedder.linear_1": "time_embed.emb.timestep_embedder.linear_1",
+    "av_ca_a2v_gate_adaln_single.linear": "av_cross_attn_video_a2v_gate.linear",
+}
+MINIMAX = {
+    "blocks.0.attn.out_proj": "transformer_blocks.0.attn.to_out.0",
+    "blocks.1.mlp.fc2": "transformer_blocks.1.ff.net.2",
+    "final_layer.video_out": "proj_out",
+}
+MAKERS_NAMES = {"wan": WAN, "hunyuan": HUNYUAN, "ltx": LTX, "minimax-h3": MINIMAX}
 
 # The keys of A, B and alpha.
 SPELLINGS = {
@@ -84,9 +100,11 @@ def small_file(path, value=1.0):
     return str(path)
 
 
-def test_every_spelling_merges_and_every_path_sees_it(generator, large_model, tmp_path):
-    ours, reference = (generator(large_model, steps=3, stock=True) for _ in range(2))
-    model, transformers = MODELS[large_model], ours.adapter.transformers()
+@pytest.mark.parametrize("name", ALL_MODELS)
+def test_every_spelling_merges_and_every_path_sees_it(generator, monkeypatch, tmp_path, name):
+    monkeypatch.setitem(MODELS, name, model := replace(MODELS[name], text_tokens=8))
+    ours, reference = (generator(name, steps=model.experts + 1, stock=True) for _ in range(2))
+    transformers = ours.adapter.transformers()
     base = ours.generate([SHOT])
     paths = [tmp_path / f"{name}_noise_lora.safetensors" for name in ("high", "low")]
     for spelling in SPELLINGS:
@@ -101,6 +119,18 @@ def test_every_spelling_merges_and_every_path_sees_it(generator, large_model, tm
     assert relative_error(ours.generate([SHOT]), expected) < 1e-4
     ours.accelerate(Speed())
     assert relative_error(ours.generate([SHOT]), expected) < 1e-4
+
+
+@pytest.mark.parametrize(("infix", "keys"), [(".default", [(128, 256), (512, 640)]), ("", [(256, 512)])])
+def test_minimax_fused_rows_are_by_head_in_diffsynths_files_alone(tmp_path, infix, keys):
+    with torch.device("meta"):
+        transformer = MiniMaxH3Transformer3DModel(num_layers=1, num_attention_heads=2)
+    width, rows = transformer.transformer_blocks[0].attn.to_k.in_features, torch.arange(768.0)[:, None]
+    factors = {"A": torch.ones(1, width), "B": rows}
+    save_file({f"blocks.0.attn.qkv_proj.lora_{key}{infix}.weight": factors[key] for key in "AB"}, tmp_path / "lora")
+    ups = {change.name: change.up for change in read_changes(tmp_path / "lora", transformer)}
+    assert len(ups) == 3
+    assert torch.equal(ups["transformer_blocks.0.attn.to_k.weight"], torch.cat([rows[a:b] for a, b in keys]))
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -265,3 +295,12 @@ def test_a_hub_repository_is_pinned_and_found_offline(tmp_path, monkeypatch):
     assert choose_lora(["makers/lora"], A14B, first.identity) == choose_lora([first.identity], A14B) == first
     with pytest.raises(ValueError, match=r"makers/lora from the hub \(no route\)"):
         first.fetch()
+
+
+def test_wan_minis_trainer_writes_diffsynths_keys(monkeypatch, tmp_path):
+    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "training")
+    from wan_mini_lora import train_lora
+
+    path = train_lora(tmp_path / "new" / "mini.safetensors", steps=1)
+    assert load_file(path)["blocks.5.self_attn.o.lora_B.default.weight"].any()
+    assert len(read_changes(path, WanTransformer3DModel.from_pretrained(MINI_WEIGHTS / "transformer"))) == 6 * 10
