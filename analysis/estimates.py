@@ -52,7 +52,7 @@ class Estimate:
     cases: Callable[[], Iterable[Any]] = tuple
 
     @classmethod
-    def of(cls, instances: ArrayLike, values: ArrayLike, among: int, **more: Any) -> Self:
+    def of(cls, instances: ArrayLike, values: ArrayLike | Sequence[float | None], among: int, **more: Any) -> Self:
         """From each item's instance, numbered below `among`, and its value on 0-1. None or NaN is an unknown one."""
         index, numbers = np.asarray(instances, int), np.asarray(values, float)
         sums, over = (np.bincount(index, part, among) for part in (np.nan_to_num(numbers), np.isnan(numbers)))

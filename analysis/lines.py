@@ -50,14 +50,14 @@ class BriefReading:
 class Line:
     """A Rating. One with an error has no result."""
 
-    __slots__ = ("comparison", "error", "judgement", "key", "rater", "reading", "time")
+    __slots__ = ("comparison", "error", "judgement", "key", "rater", "reading", "seconds", "time")
 
     def __init__(self, text: bytes, pattern: re.Pattern[bytes] = _POINTS) -> None:
         if points := pattern.search(text):
             text = text[: points.start()] + text[points.end() :]
         rating: Rating = Rating.__pydantic_validator__.validate_json(text)
         self.key, self.rater, self.time, self.error = rating.key, rating.rater, rating.time, rating.error
-        ok = self.error is None
+        ok, self.seconds = self.error is None, rating.seconds
         self.reading = BriefReading(rating.reading, points) if ok and rating.reading else None
         self.comparison, self.judgement = (rating.comparison, rating.judgement) if ok else (None, None)
 

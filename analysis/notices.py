@@ -9,7 +9,7 @@ from trajprobe.analysis.pooling import Pool
 from trajprobe.analysis.rows import SAMPLE, SampleRows, grouped, having
 from trajprobe.analysis.run import Run
 from trajprobe.analysis.sheets.findings import some
-from trajprobe.analysis.tracks import Member
+from trajprobe.analysis.tracks import MAKING, Member
 from trajprobe.probes.records import PERSON, OutsideSettings, Settings
 
 MINI_CAVEAT = "wan-mini is a toy model. These results show what it does, and tell nothing about Wan 2.2."
@@ -17,12 +17,12 @@ SHOWN_ERRORS = 3
 
 
 def notices(pool: Pool) -> list[str]:
-    return _about_pooling(pool) + member_notices(pool)
+    return member_notices(pool) if pool.parts else _about_pooling(pool) + member_notices(pool)
 
 
 def member_notices(pool: Pool) -> list[str]:
     """One that does not hold for every member begins with its member's name."""
-    each = {member.name: _about(member) for member in pool.members}
+    each = {member.name: _about(member) + _about_the_making(member) * (not pool.parts) for member in pool.members}
     found = [
         text if all(text in others for others in each.values()) else f"{name}: {text}"
         for name, texts in each.items()
@@ -43,9 +43,7 @@ def _about_pooling(pool: Pool) -> list[str]:
     found = [f"These runs {pool.clash}, yet are counted together."] * bool(pool.clash)
     for model in pool.models:
         made = [one.settings for one in pool.members if one.settings and one.settings.model == model]
-        names = [
-            name for name in ("weights", "size", "sampling", "suite") if len({getattr(one, name) for one in made}) > 1
-        ]
+        names = [name for name in (*MAKING, "pruned_at", "suite") if len({getattr(one, name) for one in made}) > 1]
         if names := names + ["first frames or prompts"] * bool(pool.redrawn(model)):
             found.append(f"The runs of {model} differ in {', '.join(names)}, and count as one model; see --by run.")
     if len(pool.members) - len(pool.runs) > 1:
@@ -76,6 +74,24 @@ def _about(member: Member) -> list[str]:
     return member.source.notices + found
 
 
+def _about_the_making(member: Member) -> list[str]:
+    if not (made := member.settings):
+        return []
+    found = []
+    if made.stop_after:
+        found.append(f"Denoising stopped after step {made.stop_after} of {made.final}, so there are no scores.")
+    if made.lora:
+        found.append(f"The model has a LoRA, at scale {made.lora_scale:g}.")
+    if made.ensemble:
+        members, steps = made.ensemble.members, made.ensemble.steps
+        found.append(f"Each sample is an ensemble of {members} draws of noise, averaged up to step {steps}.")
+    if made.branch:
+        found.append(f"This is the branch {made.branch.name} of an intervention.")
+    if made.pruned_at:
+        found.append(f"These samples were chosen for looking best at step {made.pruned_at}, so they are not typical.")
+    return found
+
+
 def _about_the_run(run: Run) -> list[str]:
     settings = run.record.settings
     found = [*_gaps(run), *_about_the_rater(run)]
@@ -87,8 +103,6 @@ def _about_the_run(run: Run) -> list[str]:
         found.append(
             f"{len(kept)} samples are not in {origin.folder}, and count as they were taken in before: {_some(kept)}."
         )
-    if isinstance(settings, Settings) and settings.stop_after:
-        found.append(f"Denoising stopped after step {settings.stop_after} of {settings.final}, so there are no scores.")
     if run.thinned:
         found.append(f"The pairs are formed from only the steps {', '.join(map(str, settings.at))}.")
     if mixed := [f"{name}: {' and '.join(ways)}" for name, ways in run.record.fast_paths.items() if len(ways) > 1]:

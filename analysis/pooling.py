@@ -33,6 +33,7 @@ class Pool:
 
     Instances are numbered below `instances`, by task and name, so one that several runs share is one unit.
     The members of a `paired` pool are set against each other, so they may hold the same samples.
+    They differ by design if they are the `parts` of one experiment.
     """
 
     members: list[Member] = field(repr=False)
@@ -41,6 +42,7 @@ class Pool:
     mixed: bool = False
     paired: bool = False
     labels: dict[str, str] = field(default_factory=dict)
+    parts: bool = False
 
     @classmethod
     def of(cls, sources: Sequence[Run | Sheet], mixed: bool = False, paired: bool = False) -> "Pool":

@@ -108,7 +108,7 @@ class SampleRows:
 
     def __init__(self, source: Source, sample: Sample, clips: ClipsRecord | None, facts: dict[int, Row]) -> None:
         self._source, self._sample, self.facts = source, sample, facts
-        self._vlm, self._by_rules = source.vlm, not (source.vlm or source.by_person)
+        self._vlm, self.by_rules = source.vlm, not (source.vlm or source.by_person)
         self._by_plugin = source.rater.startswith(PLUGIN)  # which counts as rules do, but draws no evidence
         self._who = {"model": source.settings.model, **vars(sample)}
         instance = source.instance(sample)
@@ -118,7 +118,7 @@ class SampleRows:
         self._clips, self.unlisted, self.undecoded = clips, type(clips) is FoundClips, False
         self._absent: Row | None = None
         self.gaps: list[Row] = []
-        self._lines = {step: self._find("state", step) for step in source.captured}
+        self.lines = {step: self._find("state", step) for step in source.captured}
         self.reasons: dict[tuple[int, int], str] = {}
         self.pairs = self._pairs(source.intervals)
         self.checklist: dict[str, str] = {}
@@ -130,17 +130,23 @@ class SampleRows:
 
     @property
     def states(self) -> dict[int, State]:
-        return {step: line.reading.state for step, line in self._lines.items() if line and line.reading}
+        return {step: line.reading.state for step, line in self.lines.items() if line and line.reading}
+
+    def reading(self, step: int) -> BriefReading:
+        """Of a step in `states`."""
+        line = self.lines[step]
+        assert line and line.reading
+        return line.reading
 
     def readings(self) -> Iterator[Row]:
-        for step, line in self._lines.items():
+        for step, line in self.lines.items():
             row = self._begin(step, line) | self.facts.get(step, {})
             row["step"] = step
             if line and (reading := line.reading):
                 row |= {"state": reading.state, "answer": reading.answer, "evidence": reading.evidence}
                 if self._vlm:
                     row["votes"] = reading.votes
-                elif self._by_rules:
+                elif self.by_rules:
                     row |= self._scores(reading)
                     if not self._by_plugin:
                         row["overlay"] = overlay_place(line.key)
@@ -162,7 +168,7 @@ class SampleRows:
         source, digest = self._source, self.digests.get(step)
         if digest is None:
             line = None
-        elif not self._by_rules:
+        elif not self.by_rules:
             digests = [digest] if other is None else [digest, self.digests[other]]
             asked = "state" if kind == "score" and source.by_person else kind
             line = source.lines.get(vlm_key(asked, digests, self._sample, self.instance, source.rater))
@@ -203,12 +209,12 @@ class SampleRows:
     def _pairs(self, intervals: list[tuple[int, int]]) -> list[Pair]:
         source, sample, rows = self._source, self._sample, []
         who, level = (source.settings.model, sample.task, sample.instance, sample.seed), sample.level
-        read = {step: line.reading for step, line in self._lines.items() if line and line.reading}
+        read = {step: line.reading for step, line in self.lines.items() if line and line.reading}
         for one, other in intervals:
             if one not in read or other not in read:
                 continue
             before, after = read[one], read[other]
-            same = same_answer if self._by_rules else partial(self._compared, one, other)
+            same = same_answer if self.by_rules else partial(self._compared, one, other)
             label, lenient = both_labels(before, after, same)
             if label:
                 rows.append(Pair._make((*who, one, other, label, level, before.state, after.state, lenient)))
@@ -238,7 +244,7 @@ class SampleRows:
         elif self.digests and isinstance(rules := self.instance.rules, OtherRules):
             row |= {name: rules.about[name] for name in ("domain", "skills") if rules.about.get(name)}
         if line and (reading := line.reading):
-            if not self._by_rules:  # a person gives no scores, but `right` means what strict success does
+            if not self.by_rules:  # a person gives no scores, but `right` means what strict success does
                 return row | {"strict": reading.state == "right"}
             row |= self._scores(reading)
             strict = row["comp"] == 1 and row["rub"] == 1 if "comp" in row else reading.state == "right"

@@ -102,7 +102,7 @@ def load_run(path: str | Path, rater: str | None = None, at: StepChoice = None) 
     """
     folder = RunFolder(Path(path))
     record = stored = folder.record()
-    lines = {key: line for key, line in folder.newest(Line, checked_line).items() if not line.taken_back}
+    lines = standing_lines(folder)
     logged = {line.rater for line in lines.values()}
     names = [*sorted(name for name in logged if name.startswith(("rules/", PLUGIN, PERSON))), *record.raters]
     if rater:
@@ -113,6 +113,17 @@ def load_run(path: str | Path, rater: str | None = None, at: StepChoice = None) 
         record = record.model_copy(update={"settings": record.settings.model_copy(update={"at": _among(at, record)})})
     thinned = record.settings.at != stored.settings.at
     return Run(folder.root, record, sample_rows(folder, record, lines), tuple(names), thinned)
+
+
+@collector_paused()
+def load_beside(folder: RunFolder, other: Run) -> Run:
+    """With another run's rater, even if that has not rated this one yet."""
+    record = folder.record().model_copy(update={"rater": other.record.rater, "raters": other.record.raters})
+    return Run(folder.root, record, sample_rows(folder, record, standing_lines(folder)))
+
+
+def standing_lines(folder: RunFolder) -> dict[str, Line]:
+    return {key: line for key, line in folder.newest(Line, checked_line).items() if not line.taken_back}
 
 
 def _shows_rules(folder: RunFolder, record: RunRecord) -> bool:

@@ -15,6 +15,7 @@ from trajprobe.probes.suites.vgi_tasks import DOMAINS, NAMESAKES, SKILLS
 
 OTHER = "other"
 FROM_A_FILE = "a label file"
+MAKING = ("weights", "lora", "lora_scale", "size", "sampling", "ensemble", "branch")  # settings that decide a video
 
 Steps = tuple[int, int]
 
@@ -106,7 +107,7 @@ class Track:
         if not self.rows or not self.rows.digests:
             return None
         if made := self.member.settings:
-            return *name, self.rows.instance.source, made.weights, made.size, made.sampling, made.view
+            return *name, self.rows.instance.source, made.view, *(getattr(made, name) for name in MAKING)
         return *name, *sorted(self.rows.digests.items())
 
     @property

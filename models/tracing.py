@@ -8,10 +8,12 @@ from typing import Any, get_args
 import numpy as np
 import torch
 
+from trajprobe.hooks.edits import forget_history
 from trajprobe.hooks.steps import StepChoice, View, choose_steps
 from trajprobe.hooks.tap import Step, tap
 from trajprobe.models.decoding import Decoder
 from trajprobe.models.families import adapter_for
+from trajprobe.models.steering import Edit
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,12 @@ class Trajectory:
 
 @contextmanager
 def trace(
-    pipe: Any, at: StepChoice = None, view: View = "x0", on_step: Callable[[int], None] | None = None
+    pipe: Any,
+    at: StepChoice = None,
+    view: View = "x0",
+    on_step: Callable[[int], None] | None = None,
+    *,
+    edit: Edit | None = None,
 ) -> Iterator[Trajectory]:
     """What does the model take the video to be at step 4? Record its predictions without changing its output.
 
@@ -69,6 +76,7 @@ def trace(
     `at` lists steps, counted from 1, or is "all". By default it is 1, 2, 3, 4, 10, 20 and the last step.
     `view="noisy"` records the latent that each step leaves behind instead of the clean-video prediction x0.
     `on_step` is called with the number of every finished step.
+    `edit`, such as `add_noise([4], 0.5)`, does change the output. A step's snapshot is from before its edit.
 
     Only latents are kept, on the CPU. Decoding waits for `video`, so it never competes with the transformer.
     """
@@ -84,12 +92,19 @@ def trace(
         batch = len(step.output)
         if step.opens_call:
             wanted[:] = choose_steps(at, step.total)
+            if late := [number for number in (edit.steps if edit else ()) if not 1 <= number < step.total]:
+                raise ValueError(
+                    f"cannot edit after step {late[0]}: give steps before the last, {step.total}"
+                )
             trajectory.samples.extend({} for _ in range(batch))
         if step.number in wanted:
             latents, sigma = (step.x0(), step.sigma) if view == "x0" else (step.output, step.next_sigma)
             expert, videos = adapter.expert(step.timestep), layout.complete(latents).split(1)
             for snapshots, one in zip(trajectory.samples[-batch:], videos, strict=True):
                 snapshots[step.number] = Snapshot(step.number, float(sigma), expert, one.detach().to("cpu", copy=True))
+        if edit and step.number in edit.steps:
+            edit.change(step, layout)
+            forget_history(pipe.scheduler)
         if on_step:
             on_step(step.number)
 

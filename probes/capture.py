@@ -2,27 +2,40 @@
 
 import hashlib
 from collections.abc import Callable
+from dataclasses import dataclass
 from importlib.metadata import version
+from time import perf_counter
 from typing import Any
 
+import numpy as np
 import torch
 from safetensors.torch import save
 
+from trajprobe.hooks.replay import Tape, joined, part
 from trajprobe.models.fast.choice import OFF
 from trajprobe.models.generator import Generator, Shot
-from trajprobe.models.tracing import Snapshot, trace
+from trajprobe.models.shooting import Snapshots, encoded, ensemble, shoot
+from trajprobe.models.steering import Edit, add_noise, plant
 from trajprobe.probes.files import discard
 from trajprobe.probes.instances import add_instance
 from trajprobe.probes.latents import write_latents
-from trajprobe.probes.media import read_image
+from trajprobe.probes.media import read_frames, read_image
 from trajprobe.probes.notes import FastPaths
 from trajprobe.probes.plan import Plan, check_settings
 from trajprobe.probes.records import RunRecord, Sample, SampleRecord, StepRecord
 from trajprobe.probes.store import RunFolder
+from trajprobe.probes.tapes import read_tape, write_tape
 
 _LIBRARIES = ("probe-trajectory", "torch", "diffusers", "transformers", "av", "numpy")
 
-Snapshots = dict[int, Snapshot]
+
+@dataclass(frozen=True)
+class Take:
+    """One sample's denoising. `seconds` is the time of a step, and `tape` is there if it goes beyond the stored one."""
+
+    snapshots: Snapshots
+    seconds: float | None
+    tape: Tape | None
 
 
 def noise_seed(sample: Sample) -> int:
@@ -39,6 +52,7 @@ class Camera:
         device = generator.placement.device
         self._versions = {name: version(name) for name in _LIBRARIES}
         self._device = "cpu" if device == "cpu" else torch.cuda.get_device_name(device)
+        self._tapes = plan.origin(run).tapes
         self._described, self._paths = False, FastPaths(run)
         with run.turn:
             if not run.record().fast_paths and run.has_samples():  # made in format 1 or 2, by stock Diffusers
@@ -49,20 +63,47 @@ class Camera:
         add_instance(self._run, sample, instance, self._plan)
         return Shot(read_image(self._run.first_frame(sample)), instance.prompt, noise_seed(sample))
 
-    def denoise(self, shots: list[Shot], on_step: Callable[[float], None]) -> list[Snapshots]:
+    def denoise(self, shots: dict[Sample, Shot], on_step: Callable[[float], None]) -> list[Take]:
         """`on_step` gets the share of the work that is done."""
-        settings, generator = self._plan.settings, self.generator
+        settings, generator, taped = self._plan.settings, self.generator, self._plan.taped
+        samples = [*shots, *[next(reversed(shots))] * (generator.batch - len(shots))]
+        batch, last, start = [shots[sample] for sample in samples], settings.captured[-1], perf_counter()
+        tape = joined([read_tape(self._tapes / sample.path) for sample in samples]) if taped else None
+        computed, edit = last - min(len(tape or ()), taped), self._edit(samples)
+        grows = len(tape or ()) < taped
+        if group := settings.ensemble:
+            edit, tape = ensemble(generator, batch, group.members, taped := min(group.steps, last))
+            computed += (group.members - 1) * taped
+        each = shoot(
+            generator,
+            batch,
+            settings.captured,
+            settings.view,
+            lambda step: on_step(step / (last + 1)),
+            edit=edit,
+            tape=tape,
+            taped=taped,
+        )
+        seconds = (perf_counter() - start) / computed / len(batch) if computed else None
+        return [
+            Take(snapshots, seconds, part(tape, row, len(batch)) if tape and grows else None)
+            for row, snapshots in enumerate(each[: len(shots)])
+        ]
 
-        def after(step: int) -> None:
-            on_step(step / (settings.captured[-1] + 1))
-            if step == settings.captured[-1]:
-                generator.interrupt()
+    def _edit(self, samples: list[Sample]) -> Edit | None:
+        if not (branch := self._plan.settings.branch):
+            return None
+        steps = range(branch.step, self._plan.settings.final if branch.frame else branch.step + 1)
+        if branch.plant:
+            paths = [self._run.planted(sample) for sample in samples]
+            videos = {path: encoded(self.generator, np.stack([*read_frames(path)])) for path in set(paths)}
+            return plant({branch.step: torch.cat([videos[path] for path in paths])})
+        if branch.noise is None:
+            return Edit(steps)
+        return add_noise(steps, branch.noise, [noise_seed(sample) for sample in samples], branch.frame)
 
-        with trace(generator.adapter.pipe, settings.captured, settings.view, after) as trajectory:
-            generator.generate(shots)
-        return trajectory.samples[: len(shots)]
-
-    def keep(self, sample: Sample, snapshots: Snapshots) -> None:
+    def keep(self, sample: Sample, take: Take) -> None:
+        snapshots = take.snapshots
         for step, snapshot in snapshots.items():
             if not torch.isfinite(snapshot.latents).all():
                 raise ValueError(f"the latents of step {step} are not finite (NaN or infinity)")
@@ -72,6 +113,7 @@ class Camera:
             device=self._device,
             versions=self._versions,
             fast_paths=self.generator.fast_paths,
+            seconds=take.seconds,
         )
         if not self._described:
             self._run.change(self._description)
@@ -80,6 +122,8 @@ class Camera:
         if not self._run.latents(sample).exists():  # the run was copied without them, or they were dropped
             discard(self._run.sample(sample))
         latents = {f"step_{step}": one.latents.contiguous() for step, one in snapshots.items()}
+        if take.tape:
+            write_tape(self._tapes / sample.path, take.tape)
         write_latents(self._run, sample, record, save(latents))
 
     def _description(self, record: RunRecord) -> dict[str, Any]:

@@ -17,7 +17,16 @@ from trajprobe.probes.records import Sample
 from trajprobe.probes.store import RunFolder, key_of
 
 Role = Literal["worker", "command"]
-_PLACES = ("instances/*", "instances/*/*", "samples/*/*", "clips/*/*", "failures/*/*", "evidence", "calls/**")
+_PLACES = (
+    "instances/*",
+    "instances/*/*",
+    "samples/*/*",
+    "clips/*/*",
+    "failures/*/*",
+    "evidence",
+    "calls/**",
+    "tapes/*/*/*",
+)
 _CLAIMS = "shared/claims"
 _STALE_SECONDS = 3600  # nobody is still writing what has not changed for this long
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from time import perf_counter
 from typing import TypeVar
 
 import numpy as np
@@ -65,13 +66,14 @@ class Darkroom:
 
     def _write(self, sample: Sample, decoder: str, videos: Videos) -> None:
         with whole(self._run.clips(sample), folder=True) as folder:
-            digests = {}
+            digests, start = {}, perf_counter()
             for step, video in zip(self._steps, videos, strict=True):
                 path = folder / self._run.clip(sample, step).name
                 write_video(path, video, self._fps)
                 digests[step] = file_digest(path)
             self._paths.note({"decoder": decoder})
-            (folder / "clips.json").write_bytes(ClipsRecord(clips=digests, decoder=decoder).to_bytes())
+            record = ClipsRecord(clips=digests, decoder=decoder, seconds=(perf_counter() - start) / len(digests))
+            (folder / "clips.json").write_bytes(record.to_bytes())
         if not self._keep_latents:
             drop_latents(self._run, sample)
         self._then(sample)

@@ -12,9 +12,11 @@ from trajprobe.models.fit import Fit
 from trajprobe.probes.files import whole, write_whole
 from trajprobe.probes.media import write_image, write_video
 from trajprobe.probes.plan import Plan, check_source
+from trajprobe.probes.planting import fitted_video
 from trajprobe.probes.records import Sample
 from trajprobe.probes.rules import check_rules
 from trajprobe.probes.store import RunFolder
+from trajprobe.probes.stored_pictures import stored_picture
 from trajprobe.probes.suites.instance import ImageFile, Instance
 
 
@@ -48,7 +50,9 @@ def keep_instance(run: RunFolder, sample: Sample, instance: Instance, plan: Plan
 
 def add_instance(run: RunFolder, sample: Sample, instance: Instance, plan: Plan | None) -> None:
     """Unless they are there, write the first frame and ground truth, fitted to the plan's model if there is one."""
-    if not run.instance(sample).exists():
+    if not run.instance(sample).exists() and plan and plan.base:
+        _take_over(run, sample, instance, plan, RunFolder(plan.base))
+    elif not run.instance(sample).exists():
         first_frame = cache(instance.first_frame) if plan else instance.first_frame  # fitting needs it twice
         fit = _fit(first_frame(), plan) if plan else None
         with whole(run.instance(sample), folder=True) as partial:
@@ -60,6 +64,19 @@ def add_instance(run: RunFolder, sample: Sample, instance: Instance, plan: Plan 
                 write_video(partial / "ground_truth.mp4", map(fit, instance.reference()), plan.model.fps)
     if stored := run.instance_record(sample):  # another command's, if that came first
         check_source(run, sample, stored, instance)
+
+
+def _take_over(run: RunFolder, sample: Sample, instance: Instance, plan: Plan, base: RunFolder) -> None:
+    """The base run's very pictures, and the video that is to be planted, as the model will get it."""
+    first_frame, stored = stored_picture(base.first_frame(sample)), base.instance_record(sample)
+    assert stored and stored.box
+    with whole(run.instance(sample), folder=True) as partial:
+        (partial / "instance.json").write_bytes(instance.record(stored.box).to_bytes())
+        for picture in filter(Path.exists, [base.first_frame(sample), base.reference(sample)]):
+            shutil.copyfile(picture, partial / picture.name)
+        if (branch := plan.settings.branch) and branch.plant and instance.mistake:
+            frames = fitted_video(instance.mistake, first_frame, stored.box, plan.settings.sampling.frames)
+            write_video(partial / run.planted(sample).name, frames, plan.model.fps)
 
 
 def _fit(image: np.ndarray, plan: Plan) -> Fit:

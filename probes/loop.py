@@ -76,9 +76,9 @@ class _Loop:
         if not shots:
             return
         with attempt("capture", *shots):
-            for sample, snapshots in zip(shots, camera.denoise(list(shots.values()), on_step), strict=True):
+            for sample, take in zip(shots, camera.denoise(shots, on_step), strict=True):
                 with attempt("capture", sample):
-                    camera.keep(sample, snapshots)
+                    camera.keep(sample, take)
 
     def decode(self, darkroom: Darkroom | None, sample: Sample) -> bool:
         """Whether the sample is without a fault so far."""

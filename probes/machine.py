@@ -16,7 +16,7 @@ class Machine:
 
 
 def fit_machine(share: Share, attention: str | None = None) -> Machine:
-    """It keeps to the given attention back end, or else to the run's last, if that works here."""
+    """It keeps to the given attention back end, or else to the last of the run or its base, if that works here."""
     run, plan, setup, sampling = share.run, share.plan, share.setup, share.plan.settings.sampling
     device = resources.choose_device(plan.model, plan.small, setup.device)
     placement = resources.place(
@@ -28,7 +28,8 @@ def fit_machine(share: Share, attention: str | None = None) -> Machine:
         sampling.frames,
         setup.offload,
     )
-    used = run.record().fast_paths.get("attention", []) if run.has_samples() else []
+    begun = [one for one in (plan.origin(run), run) if one.has_samples()]
+    used = [name for one in begun for name in one.record().fast_paths.get("attention", [])]
     earlier = attention or next((name for name in reversed(used) if name != OFF), None)
     speed, paths = plan_speed(setup.speed, placement.device, sampling.dtype, plan.small, earlier)
     return Machine(placement, speed, {"Device": f"{placement.description}, {sampling.dtype}", "Speed": paths})

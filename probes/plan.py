@@ -9,18 +9,23 @@ from typing import Any
 from trajprobe.hooks.steps import StepChoice, View, choose_steps
 from trajprobe.models import weights
 from trajprobe.models.catalog import MINI_WEIGHTS, Model, Sampling, find_model
-from trajprobe.probes.records import InstanceRecord, OutsideSettings, RunRecord, Sample, Settings
+from trajprobe.probes.records import Ensemble, InstanceRecord, OutsideSettings, RunRecord, Sample, Settings
 from trajprobe.probes.store import RunFolder
 from trajprobe.probes.suites.choice import MAX_SAMPLES, SuiteChoice
 from trajprobe.probes.suites.instance import Instance
 from trajprobe.probes.tasks.canvas import MINI, WIDE
 
 MAX_STEPS = 200  # beyond this, UniPC's first timesteps round to the same integer and it loses its place
+MAX_MEMBERS = 64
 
 
 @dataclass(frozen=True)
 class Plan:
-    """`asked` lists every sample in order. Each is in `samples`, or in `faults` with what is wrong with its files."""
+    """`asked` lists every sample in order. Each is in `samples`, or in `faults` with what is wrong with its files.
+
+    A branch, or the finishing of a pruned study, has a `base`: the run whose instances and weights it goes on with.
+    The first `taped` steps of each sample are kept in that run, or else in this one, and are computed only once.
+    """
 
     model: Model
     settings: Settings
@@ -28,6 +33,12 @@ class Plan:
     asked: list[Sample]
     samples: dict[Sample, Instance]
     faults: dict[Sample, str]
+    base: Path | None = None
+    taped: int = 0
+
+    def origin(self, run: RunFolder) -> RunFolder:
+        """The base, or else the plan's own run."""
+        return RunFolder(self.base) if self.base else run
 
     @property
     def small(self) -> bool:
@@ -48,6 +59,8 @@ def choose_settings(
     guidance: float | None,
     shift: float | None,
     dtype: str | None,
+    ensemble: int | None = None,
+    ensemble_steps: int | None = None,
 ) -> Settings:
     """The makers' settings wherever the user has not chosen."""
     if not 1 <= steps <= MAX_STEPS:
@@ -84,7 +97,20 @@ def choose_settings(
         view=view,
         suite=suite,
         stop_after=stop_after,
+        ensemble=_choose_ensemble(ensemble, ensemble_steps, steps),
     )
+
+
+def _choose_ensemble(members: int | None, early: int | None, steps: int) -> Ensemble | None:
+    if members is None:
+        if early is not None:
+            raise ValueError("--ensemble-steps needs --ensemble")
+        return None
+    if not 2 <= members <= MAX_MEMBERS:
+        raise ValueError(f"--ensemble must be from 2 to {MAX_MEMBERS}, not {members}")
+    if not 1 <= (early := 1 if early is None else early) < steps:
+        raise ValueError(f"--ensemble-steps must be at least 1 and fewer than the {steps} steps, not {early}")
+    return Ensemble(members=members, steps=early)
 
 
 def make_plan(name: str, folder: Path | None, choice: SuiteChoice, seeds: list[int], **options: Any) -> Plan:

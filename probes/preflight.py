@@ -3,22 +3,27 @@
 from trajprobe.models import weights
 from trajprobe.models.catalog import MINI_WEIGHTS, Model
 from trajprobe.models.needs import GB, require_disk
+from trajprobe.probes.plan import Plan
 from trajprobe.probes.records import Settings
 from trajprobe.probes.share import Share
 from trajprobe.probes.source import weights_source
+from trajprobe.probes.store import RunFolder
 
 # In bytes. A clip is allowed more than real ones take; each also gets a picture of the rater's evidence.
 _CLIP_PER_PIXEL, _EVIDENCE = 0.17, 30_000
 
 
-def preflight(share: Share, machine: dict[str, str]) -> dict[str, str]:
-    """The plan's lines by their headings. `machine` has those on where it will run."""
-    run, plan, setup = share.run, share.plan, share.setup
+def preflight(shares: list[Share], machine: dict[str, str], finished: str = "") -> dict[str, str]:
+    """The plan's lines by their headings, for a study or all the branches of one.
+
+    `machine` has the lines on where it will run, and `finished` says which samples a pruned study takes further.
+    """
+    run, plan, decode = shares[0].run, shares[0].plan, shares[0].todo.decode
     model, settings, sampling = plan.model, plan.settings, plan.settings.sampling
-    to_capture = sum(not run.latents(sample).exists() for sample in share.todo.missing)
-    latents, clips = sample_bytes(model, settings)
-    latents, clips = latents * to_capture * setup.keep_latents, clips * len(share.todo) * share.todo.decode
-    disk, source = {run.root: latents + clips}, weights_source(run, plan)
+    to_make, to_capture, latents, clips = (sum(column) for column in zip(*map(_amounts, shares), strict=True))
+    latents += _tape_bytes(plan, run)
+    root = plan.base / "branches" if plan.base else run.root
+    disk, source = {root: latents + clips}, weights_source(run, plan)
     origin = "shipped with the package" if source == MINI_WEIGHTS else str(source)
     if isinstance(source, weights.HubWeights):
         disk[source.cache] = source.bytes_to_fetch()
@@ -28,25 +33,46 @@ def preflight(share: Share, machine: dict[str, str]) -> dict[str, str]:
         require_disk(disk)
     except ValueError as error:
         raise ValueError(f"{error}. The run takes {size_text(latents + clips)}{advice}") from None
-    only_decoded = len(share.todo) - to_capture
+    only_decoded, branches = to_make - to_capture, [one.plan.settings.branch for one in shares]
+    probes = f"{settings.view} at steps {', '.join(map(str, settings.at))}"
+    if settings.stop_after:
+        probes += f", and then to the end for {finished}" if finished else ", and no further, so there are no scores"
+    edited = ", ".join(one.name for one in branches if one and one != one.control)
     return {
         "Model": f"{model.name} ({origin})",
         **machine,
         "Video": f"{settings.size}, {sampling.frames} frames, {sampling.steps} steps, "
         f"guidance {sampling.guidance:g}, shift {sampling.shift:g}",
-        "Probes": f"{settings.view} at steps {', '.join(map(str, settings.at))}"
-        + (", and no further, so there are no scores" if settings.stop_after else ""),
-        "Samples": f"{len(share.todo)} to {'make' if share.todo.decode else 'capture'} of {len(plan.asked)} "
+        **({"Branches": f"{edited}, and a control for each step"} if edited else {"Probes": probes}),
+        "Samples": f"{to_make} to {'make' if decode else 'capture'} of {len(plan.asked) * len(shares)} "
         f"({settings.suite})" + (f"; {only_decoded} of them need only decoding" if only_decoded else ""),
-        "Output": f"{run.root}, about {size_text(latents + clips)}{advice}",
+        "Output": f"{root}, about {size_text(latents + clips)}{advice}",
     }
+
+
+def _amounts(share: Share) -> tuple[int, int, float, float]:
+    """The samples to make and to capture, and the bytes of their latents and clips."""
+    todo, (latents, clips) = share.todo, sample_bytes(share.plan.model, share.plan.settings)
+    to_capture = sum(not share.run.latents(sample).exists() for sample in todo.missing)
+    return len(todo), to_capture, latents * to_capture * share.setup.keep_latents, clips * len(todo) * todo.decode
+
+
+def _tape_bytes(plan: Plan, run: RunFolder) -> float:
+    """Of the samples that have none yet. A step's passes give as many values as its latents have, each."""
+    sampling, folder = plan.settings.sampling, plan.origin(run).tapes
+    lacking = sum(not (folder / sample.path).exists() for sample in plan.samples) if plan.taped else 0
+    passes = (1 + (sampling.guidance > 1)) * plan.taped
+    return lacking * passes * _latent_bytes(plan.model, plan.settings) / (1 + (sampling.dtype != "float32"))
+
+
+def _latent_bytes(model: Model, settings: Settings) -> float:
+    return model.area(settings.size) * model.latent_frames(settings.sampling.frames) * model.latent_values * 4
 
 
 def sample_bytes(model: Model, settings: Settings) -> tuple[float, float]:
     """Of one sample's latents, and of what is made from them."""
     snapshots, frames, area = len(settings.captured), settings.sampling.frames, model.area(settings.size)
-    latents = area * (frames + 3) // 4 * model.latent_values * 4
-    return snapshots * latents, snapshots * (area * frames * _CLIP_PER_PIXEL + _EVIDENCE)
+    return snapshots * _latent_bytes(model, settings), snapshots * (area * frames * _CLIP_PER_PIXEL + _EVIDENCE)
 
 
 def size_text(size: float) -> str:

@@ -22,6 +22,10 @@ class Setup:
     keep_latents: bool
     by_rules: bool = False
 
+    @classmethod
+    def asked(cls, device: str | None, offload: Offload | None, keep_latents: bool, **speed: Any) -> Self:
+        return cls(device, offload, Speed.asked(**speed), keep_latents)
+
 
 @dataclass(frozen=True)
 class Share:

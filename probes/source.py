@@ -12,6 +12,7 @@ from trajprobe.probes.store import RunFolder
 def weights_source(run: RunFolder, plan: Plan) -> Path | weights.HubWeights:
     record = run.record() if run.exists() else None
     revision = record.revision if record and record.settings == plan.settings else None
+    revision = revision or (RunFolder(plan.base).record().revision if plan.base else None)
     return plan.folder or weights.HubWeights(plan.settings.weights, revision)
 
 

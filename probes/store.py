@@ -20,6 +20,7 @@ from trajprobe.probes.records import (
     FINAL,
     FORMAT,
     SPARE,
+    Branch,
     ClipsRecord,
     Failure,
     FoundClips,
@@ -158,7 +159,7 @@ class RunFolder:
         """Unless the run has samples, begin it afresh, without what an earlier attempt prepared."""
         if self.has_samples():
             return
-        for part in ("instances", "failures"):
+        for part in ("instances", "failures", "tapes"):
             discard(self.root / part)
         self.save(RunRecord(settings=settings, samples=[]))
 
@@ -234,6 +235,27 @@ class RunFolder:
 
     def reference(self, sample: Sample) -> Path:
         return self.instance(sample) / "final_frame.png"
+
+    def planted(self, sample: Sample) -> Path:
+        return self.instance(sample) / "planted.mp4"
+
+    def layers(self, sample: Sample) -> Path:
+        return self.sample(sample) / "layers.safetensors"
+
+    @property
+    def tapes(self) -> Path:
+        return self.root / "tapes"
+
+    def branch(self, branch: Branch) -> "RunFolder":
+        return RunFolder(self.root / "branches" / branch.name)
+
+    def branches(self) -> list["RunFolder"]:
+        return [run for path in sorted(self.root.glob("branches/[!.]*")) if (run := RunFolder(path)).exists()]
+
+    @property
+    def finished(self) -> "RunFolder":
+        """Of a pruned study: the samples that were taken to the end."""
+        return RunFolder(self.root / "finished")
 
     def sample(self, sample: Sample) -> Path:
         return self.root / _sample_place(sample)

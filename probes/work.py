@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -20,14 +21,27 @@ from trajprobe.probes.store import RunFolder
 from trajprobe.probes.study import list_samples
 
 if TYPE_CHECKING:
+    from trajprobe.models.generator import Generator
     from trajprobe.probes.machine import Machine
 
 Say = Callable[[str], None]
 
 
-def make_share(
-    share: Share, say: Say, report: Report = lambda *_, **__: None, machine: "Machine | None" = None
-) -> None:
+@dataclass
+class Bench:
+    """What a process keeps from one run to the next. While `holds` is set, that includes the loaded model."""
+
+    machine: "Machine | None" = None
+    generator: "Generator | None" = None
+    holds: bool = False
+
+    def clear(self) -> None:
+        if self.generator:
+            self.generator = None
+            free_memory()
+
+
+def make_share(share: Share, say: Say, report: Report = lambda *_, **__: None, bench: Bench | None = None) -> None:
     """The rules rate each sample as it is made; a VLM waits for the end."""
     run, plan, setup, todo = share.run, share.plan, share.setup, share.todo
     run.record()  # a job may start long after its run was deleted
@@ -35,11 +49,11 @@ def make_share(
         list_samples(run, plan)  # the run may have been begun afresh while this job was queued
         if left := todo.still_open(run):
             with raters(run, setup.by_rules and todo.decode, len(left)) as rate:
-                _make(share, machine, rate, say, report)
+                _make(share, bench or Bench(), rate, say, report)
             free_memory()
 
 
-def _make(share: Share, machine: "Machine | None", rate: Callable[[Sample], None], say: Say, report: Report) -> None:
+def _make(share: Share, bench: Bench, rate: Callable[[Sample], None], say: Say, report: Report) -> None:
     run, plan, todo, sampling = share.run, share.plan, share.todo, share.plan.settings.sampling
     folder = fetch_weights(run, plan)
     with collector_paused():
@@ -50,11 +64,15 @@ def _make(share: Share, machine: "Machine | None", rate: Callable[[Sample], None
 
         exempt_libraries()
 
-    with _turn_to_load(share):
-        placement, speed = (machine := _settle(share, machine, say)).placement, machine.speed
-        prompts = {plan.samples[sample].prompt for sample in todo.missing}
-        generator = loading.load_generator(plan.model, folder, sampling, placement, speed, prompts, say)
-    apart, darkroom = works_apart(plan.model, placement.device, generator.decoder.name), None
+    prompts = {plan.samples[sample].prompt for sample in (plan.samples if bench.holds else todo.missing)}
+    if bench.generator and not prompts <= bench.generator.texts.keys():
+        bench.clear()
+    if not (generator := bench.generator):
+        with _turn_to_load(share):
+            placement, speed = (machine := _settle(share, bench.machine, say)).placement, machine.speed
+            generator = loading.load_generator(plan.model, folder, sampling, placement, speed, prompts, say)
+    bench.generator = generator if bench.holds else None
+    apart, darkroom = works_apart(plan.model, generator.placement.device, generator.decoder.name), None
     if todo.decode:
         keep = share.setup.keep_latents
         darkroom = Darkroom(run, plan.model, plan.settings, generator.decoder, rate, keep_latents=keep)

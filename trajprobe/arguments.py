@@ -18,6 +18,14 @@ def whole_numbers(option: str, text: str) -> list[int]:
     return list(dict.fromkeys(numbers))
 
 
+def fractions(option: str, text: str) -> list[float]:
+    """`0.5,1` or `.5 1`, without repeats."""
+    parts = re.split(r"[,;\s]+", text.strip(",; "))
+    if not all(re.fullmatch(r"-?(\d+\.?\d*|\.\d+)(e-?\d+)?", part) for part in parts):
+        raise ValueError(f"{option} takes numbers such as 0.5 or 0.25,0.5,1, not {text!r}")
+    return list(dict.fromkeys(float(part) + 0.0 for part in parts))
+
+
 def step_choice(text: str | None) -> StepChoice:
     if text is None:
         return None

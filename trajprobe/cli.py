@@ -12,13 +12,26 @@ from typer import Argument, Option
 
 from trajprobe.arguments import step_choice, whole_numbers, words
 from trajprobe.cli_doctor import doctor
+from trajprobe.cli_experiments import best_of, intervene
 from trajprobe.cli_label import label
 from trajprobe.cli_read import read
 from trajprobe.cli_results import agree, compare, figures, measures, report, table
 from trajprobe.hooks.steps import View
 from trajprobe.models.catalog import MODELS
-from trajprobe.models.fast.choice import ATTENTION, Speed
-from trajprobe.options import Group, launch_options, rater_options, suite_options, with_groups
+from trajprobe.models.fast.choice import Speed
+from trajprobe.options import (
+    Device,
+    DropLatents,
+    DryRun,
+    Group,
+    RunPath,
+    Stock,
+    launch_options,
+    machine_options,
+    rater_options,
+    suite_options,
+    with_groups,
+)
 
 if TYPE_CHECKING:
     from trajprobe.flows import Flow
@@ -26,18 +39,13 @@ if TYPE_CHECKING:
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
-RunPath = Annotated[Path, Argument(metavar="RUN", help="A run folder.")]
 Out = Annotated[Path | None, Option(help="The run folder. Default: one in runs/, named after the model.")]
 At = Annotated[str | None, Option(help="Steps to probe, counted from 1, or all. Default: 1,2,3,4,10,20 and the last.")]
 ModelName = Annotated[str | None, Option(help="The model's name in the results. Default: from the files or folder.")]
-Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. Default: CUDA when present.")]
-Stock = Annotated[bool, Option("--stock", help="Turn every fast path off.")]
-DropLatents = Annotated[bool, Option("--drop-latents", help="Delete each sample's latents once its clips are whole.")]
-DryRun = Annotated[bool, Option("--dry-run", help="Check everything, count a VLM's calls and images, and stop.")]
 
 
 @app.callback(invoke_without_command=True)
-@with_groups(instances=suite_options, launch=launch_options, rating=rater_options)
+@with_groups(instances=suite_options, machine=machine_options, launch=launch_options, rating=rater_options)
 def study(
     *,
     context: typer.Context,
@@ -52,6 +60,10 @@ def study(
     prompt: Annotated[str | None, Option(help="The prompt for --image.")] = None,
     reference: Annotated[Path | None, Option(help="A picture of a right outcome for --image.")] = None,
     seeds: Annotated[str, Option(help="Seeds for each instance, such as 0,1,2 or 0-7.")] = "0",
+    prune_at: Annotated[int | None, Option(help="Read every seed at this step, and finish only the best.")] = None,
+    keep: Annotated[int | None, Option(help="How many seeds --prune-at finishes. Default: a quarter.")] = None,
+    ensemble: Annotated[int | None, Option(help="Average the early predictions of so many draws of noise.")] = None,
+    ensemble_steps: Annotated[int | None, Option(help="In how many steps --ensemble does so. Default: 1.")] = None,
     out: Out = None,
     weights: Annotated[Path | None, Option(help="A Diffusers folder to load instead of the hub's.")] = None,
     size: Annotated[str | None, Option(help="480p, 720p or WIDTHxHEIGHT. Default: the model's smallest.")] = None,
@@ -59,11 +71,7 @@ def study(
     guidance: Annotated[float | None, Option(help="Default: the makers'.")] = None,
     shift: Annotated[float | None, Option(help="Of the noise schedule. Default: the makers'.")] = None,
     dtype: Annotated[Literal["bfloat16", "float32"] | None, Option(help="Default: bfloat16; wan-mini float32.")] = None,
-    device: Device = None,
-    offload: Annotated[Literal["none", "model", "group"] | None, Option(help="Default: by free memory.")] = None,
-    attention: Annotated[str, Option(help=f"auto, {', '.join(ATTENTION)}. auto is the fastest correct one.")] = "auto",
-    compile: Annotated[bool | None, Option(help="torch.compile. Default: for a large model on a GPU.")] = None,
-    stock: Stock = False,
+    machine: Group,
     launch: Group,
     capture_only: Annotated[bool, Option("--capture-only", help="Save latents, for `decode` elsewhere.")] = False,
     drop_latents: DropLatents = False,
@@ -85,8 +93,11 @@ def study(
 
     if capture_only and drop_latents:
         raise ValueError("--capture-only makes nothing but latents; give --drop-latents to `decode`")
-    speed = Speed.asked(stock=stock, attention=attention, compile=compile)
-    setup, engine = Setup(device, offload, speed, not drop_latents), choose_engine(device, **launch)
+    if keep is not None and prune_at is None:
+        raise ValueError("--keep needs --prune-at")
+    if capture_only and prune_at is not None:
+        raise ValueError("--prune-at must decode to choose seeds, so it takes no --capture-only")
+    setup, engine = Setup.asked(keep_latents=not drop_latents, **machine), choose_engine(machine["device"], **launch)
     plan = make_plan(
         model,
         weights,
@@ -101,9 +112,16 @@ def study(
         guidance=guidance,
         shift=shift,
         dtype=dtype,
+        ensemble=ensemble,
+        ensemble_steps=ensemble_steps,
     )
-    flow = StudyFlow(out or Path("runs", plan.model.name), rating, dry_run)
-    flow.study(plan, setup, engine, decode=not capture_only)
+    out = out or Path("runs", plan.model.name)
+    if prune_at is None:
+        return StudyFlow(out, rating, dry_run).study(plan, setup, engine, decode=not capture_only)
+    from trajprobe.experiment_flow import Experiment
+    from trajprobe.probes.pruning import Pruning
+
+    Experiment(out, rating, dry_run, setup, engine).prune(Pruning.asked(plan, prune_at, keep, chosen=at is not None))
 
 
 @app.command()
@@ -189,7 +207,7 @@ def export(
     print(f"{written} files are in {out}." + (f" {lacking} samples have no final video." if lacking else ""))
 
 
-for command in (read, table, measures, compare, report, figures, agree, label, doctor):
+for command in (read, intervene, best_of, table, measures, compare, report, figures, agree, label, doctor):
     app.command()(command)
 
 

@@ -44,7 +44,7 @@ def table(
     """Print Table 7 and the scores, with 95% intervals, of runs finished or not."""
     from trajprobe.analysis import results
 
-    _show(lambda: results.table7(_pool(runs, choice), by=by, several_is_wrong=several_as_wrong), form, as_json)
+    show(lambda: results.table7(_pool(runs, choice), by=by, several_is_wrong=several_as_wrong), form, as_json)
 
 
 @with_groups(choice=pool_options)
@@ -52,7 +52,7 @@ def measures(*, runs: Sources, by: By = None, choice: Group, form: Format = "tex
     """Print what Table 7 hides: other counts of self-correction, when samples commit, and more."""
     from trajprobe.analysis import results
 
-    _show(lambda: results.measures(_pool(runs, choice), by=by), form, as_json)
+    show(lambda: results.measures(_pool(runs, choice), by=by), form, as_json)
 
 
 @with_groups(choice=pool_options)
@@ -68,7 +68,7 @@ def compare(
     """Print the second run minus the first, paired by instance, with 95% intervals."""
     from trajprobe.analysis import results
 
-    _show(lambda: results.compare(first, second, by=by, **_chosen(choice)), form, as_json)
+    show(lambda: results.compare(first, second, by=by, **_chosen(choice)), form, as_json)
 
 
 @with_groups(choice=pool_options)
@@ -137,7 +137,7 @@ def _chosen(choice: Group) -> Group:
     return choice | {"at": step_choice(choice["at"])}
 
 
-def _show(make: Callable[[], "Tables"], form: Form, as_json: bool) -> None:
+def show(make: Callable[[], "Tables"], form: Form, as_json: bool) -> None:
     from trajprobe import output
 
     with collector_paused():  # until the rows are let go again

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import copy
 from pathlib import Path
+from typing import Self
 
 from trajprobe.options import Group
 from trajprobe.output import finish
@@ -39,6 +41,13 @@ class Flow:
         self._vlm = None if self._by_rules or self._outside else VlmRater(run, choice, self._console)
         self._rater = self._vlm.settings.name if self._vlm else str(self._outside or RATER)
 
+    def beside(self, root: Path) -> Self:
+        """For another run, with the same rater and what is left of its budget."""
+        other = copy(self)
+        other.run = RunFolder(root)
+        other._vlm = self._vlm and self._vlm.beside(other.run)
+        return other
+
     def take_in(self, intake: Intake) -> None:
         run, vlm, settings, found = self.run, self._vlm, intake.settings, intake.found
         intake.check(run)
@@ -53,23 +62,23 @@ class Flow:
             + (f", at steps {', '.join(map(str, settings.at))}" if settings.at else "")
             + (f"; {len(intake.strays)} more fit no instance, such as {intake.strays[0]}" if intake.strays else "")
         )
+        if vlm:
+            self._announce(vlm)
         if self._dry_run:
             if vlm:
                 self._count(vlm, settings, [Job.of(sample, one.instance, one.clips) for sample, one in found.items()])
             return
-        if vlm:
-            self._announce(vlm)
-        with self._resumable(), joined(run, settings), sole_rater(run, None):
+        with self.resumable(), joined(run, settings), sole_rater(run, None):
             self._adopt(intake)
             self._rate()
 
     def rate(self) -> None:
         run, vlm = self.run, self._vlm
         settings = run.record().settings  # refuses a stray path before anything is written there
+        if vlm:
+            self._announce(vlm)
         if not self._dry_run:
-            if vlm:
-                self._announce(vlm)
-            with self._resumable(), present(run, "command"), sole_rater(run, None):
+            with self.resumable(), present(run, "command"), sole_rater(run, None):
                 self._rate()
         elif vlm:
             self._count(vlm, settings, list(vlm.stored_jobs().values()))
@@ -80,7 +89,7 @@ class Flow:
 
     def _rate(self) -> None:
         """The caller is the run's sole rater."""
-        finish(self.run.root, self._read(), self._console)
+        finish(self.run.root, self._read())
 
     def _read(self) -> Ending:
         """Rate what is not rated yet, and write no results."""
@@ -90,7 +99,7 @@ class Flow:
         return Ending()
 
     @contextmanager
-    def _resumable(self) -> Iterator[None]:
+    def resumable(self) -> Iterator[None]:
         try:
             yield
         except (KeyboardInterrupt, SystemExit):
@@ -109,7 +118,6 @@ class Flow:
         self._console.print(f"{'Rater':8} {vlm}")
 
     def _count(self, vlm: VlmRater, settings: Settings | OutsideSettings, jobs: list[Job]) -> None:
-        self._announce(vlm)
         found = vlm.estimate(settings, jobs)
         self._console.print(f"{'Calls':8} {found}")
         if found.errors:

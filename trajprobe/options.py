@@ -6,10 +6,17 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
-from typer import Option
+from typer import Argument, Option
+
+from trajprobe.models.fast.choice import ATTENTION
 
 Group = dict[str, Any]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+RunPath = Annotated[Path, Argument(metavar="RUN", help="A run folder.")]
+Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. Default: CUDA when present.")]
+Stock = Annotated[bool, Option("--stock", help="Turn every fast path off.")]
+DropLatents = Annotated[bool, Option("--drop-latents", help="Delete each sample's latents once its clips are whole.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Check everything, count a VLM's calls and images, and stop.")]
 Form = Literal["text", "csv", "json", "markdown", "latex"]
 F = TypeVar("F", bound=Callable[..., None])
 
@@ -54,6 +61,16 @@ def rater_options(
     request_fields: Annotated[str | None, Option(help="VLM: JSON to add to each request; null drops a field.")] = None,
 ) -> None:
     """Become a RaterChoice."""
+
+
+def machine_options(
+    device: Device = None,
+    offload: Annotated[Literal["none", "model", "group"] | None, Option(help="Default: by free memory.")] = None,
+    attention: Annotated[str, Option(help=f"auto, {', '.join(ATTENTION)}. auto is the fastest correct one.")] = "auto",
+    compile: Annotated[bool | None, Option(help="torch.compile. Default: for a large model on a GPU.")] = None,
+    stock: Stock = False,
+) -> None:
+    """Become a Setup."""
 
 
 def launch_options(

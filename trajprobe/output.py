@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import typer
-from rich.console import Console
 
 from trajprobe.analysis import exports, markup
 from trajprobe.analysis.agreement import Agreements, Disagreement
@@ -80,14 +79,19 @@ def _show_report(found: Pool, page: Path) -> int:
     return status
 
 
-def finish(path: Path, ending: "Ending", console: Console) -> None:
+def finish(path: Path, ending: "Ending") -> None:
     """Report on a run that has just been rated."""
     with collector_paused():
         failed = _show_report(found := pool(path), update_report(found)) if ending.has_results else 0
+    end(ending, failed)
+
+
+def end(ending: "Ending", failed: int) -> None:
+    """Once the results are printed."""
     if ending.problem:
         raise ValueError(f"rating stopped: {ending.problem} Nothing is lost; run the command again to go on.")
     if ending.out_of_budget:
-        console.print("Stopped at --max-calls. Run the command again to go on.")
+        plain_console(stderr=True).print("Stopped at --max-calls. Run the command again to go on.")
     if failed or ending.out_of_budget:
         raise typer.Exit(failed or OUT_OF_BUDGET)
 

@@ -1,5 +1,7 @@
 """The order of work in the commands that make samples before they rate them: a study, and `decode`."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -26,25 +28,34 @@ WORTH_DROPPING = 1e8  # bytes
 
 class StudyFlow(Flow):
     def study(self, plan: Plan, setup: Setup, engine: Engine, *, decode: bool) -> None:
+        share = self.share(plan, setup, engine, decode=decode)
+        machine = engine.check(share) if share.todo else {}
+        if not engine.leads:
+            return self.help(share, engine)
+        self.tell([(self, share)], machine)
+        with self.resumable(), self.entered(share, engine):
+            self.conclude(share.todo, setup)
+
+    def share(self, plan: Plan, setup: Setup, engine: Engine, *, decode: bool) -> Share:
+        """The checked plan, and what is left of it to do."""
         run, plan = self.run, check_study(self.run, plan)
         if engine.leads and not setup.keep_latents:
             self._drop_latents()  # first, since it may be what makes room
         todo = Todo.among(run, plan.samples, decode=decode)
-        share = Share(run.root, plan, replace(setup, by_rules=self._vlm is None), todo)
-        machine = engine.check(share) if todo else {}
-        if not engine.leads:
-            return self._help(share, engine)
-        self._tell_plan(share, machine)
-        if self._vlm and decode:
-            self._tell_calls(self._vlm, plan, todo)
-        if self._dry_run:
-            raise typer.Exit(bool(plan.faults))
-        with self._resumable(), joined(run, plan.settings, awaited=engine.has_queued(run)):
+        return Share(run.root, plan, replace(setup, by_rules=self._vlm is None), todo)
+
+    @contextmanager
+    def entered(self, share: Share, engine: Engine, title: str = "") -> Iterator[None]:
+        """Join the run and have the workers make the share. The block begins when they have ended."""
+        run, plan = self.run, share.plan
+        with joined(run, plan.settings, awaited=engine.has_queued(run)):
             enter_study(run, plan)
-            if todo:
+            if share.todo:
+                if title:
+                    self._console.print(title)
                 engine.make(share, self._console)
                 update_instances(run, plan)  # an earlier command's workers may have added some, with its rules
-            self._conclude(todo, setup)
+            yield
 
     def decode(self, weights: Path | None, setup: Setup) -> None:
         run, record = self.run, self.run.record()
@@ -61,40 +72,51 @@ class StudyFlow(Flow):
             return
         if self._vlm:
             self._announce(self._vlm)
-        with self._resumable(), present(run, "command"):
+        with self.resumable(), present(run, "command"):
             if job:
                 job.make(self._console)
                 watch(run, todo, self._console)
-            self._conclude(todo, setup)
+            self.conclude(todo, setup)
 
-    def _tell_plan(self, share: Share, machine: dict[str, str]) -> None:
-        plan, say = share.plan, self._console.print
-        if share.todo:
-            for heading, text in preflight(share, machine).items():
+    def tell(self, work: Sequence[tuple["StudyFlow", Share]], machine: dict[str, str], finished: str = "") -> None:
+        """Say what will happen to these runs, which have the same samples. A dry run ends here."""
+        shares, say = [share for _, share in work], self._console.print
+        plan = shares[0].plan
+        if any(share.todo for share in shares):
+            for heading, text in preflight(shares, machine, finished).items():
                 say(f"{heading:8} {text}")
         else:
-            say(f"{share.root} already holds all {len(plan.samples)} {'sound ' if plan.faults else ''}samples.")
+            say(f"{self.run.root} already holds all {len(plan.samples)} {'sound ' if plan.faults else ''}samples.")
         if faults := list(dict.fromkeys(plan.faults.values())):
             say(f"{len(plan.faults)} samples cannot be made, and count as errors: {'; '.join(faults[:SHOWN_ERRORS])}")
-
-    def _tell_calls(self, vlm: VlmRater, plan: Plan, todo: Todo) -> None:
-        jobs = [UnmadeJob.planned(plan, sample) for sample in todo.missing]
+        if self._vlm and shares[0].todo.decode:
+            self._announce(self._vlm)
+            if images := max(flow._tell_calls(share) for flow, share in work):
+                self._vlm.check(images)
         if self._dry_run:
-            return self._count(vlm, plan.settings, [*jobs, *self._as_planned(vlm, plan)])
-        self._announce(vlm)
-        if jobs:
-            found = vlm.estimate(plan.settings, jobs)
-            self._console.print(f"{'Calls':8} {found}")
-            vlm.check(found.most.most_images)
+            raise typer.Exit(bool(plan.faults))
 
-    def _help(self, share: Share, engine: Engine) -> None:
+    def _tell_calls(self, share: Share) -> int:
+        """Returns the most images in a call, if the rater is to be tried before samples are made."""
+        plan, vlm = share.plan, self._vlm
+        assert vlm
+        jobs = [UnmadeJob.planned(plan, sample) for sample in share.todo.missing]
+        if self._dry_run:
+            self._count(vlm, plan.settings, [*jobs, *self._as_planned(vlm, plan)])
+        if self._dry_run or not jobs:
+            return 0
+        found = vlm.estimate(plan.settings, jobs)
+        self._console.print(f"{'Calls':8} {found}")
+        return found.most.most_images
+
+    def help(self, share: Share, engine: Engine) -> None:
         """The part of a launcher's other processes. The first waits for them as it does for workers."""
         if share.todo and not self._dry_run:
             with joined(self.run, share.plan.settings, "worker"):
                 enter_study(self.run, share.plan)
                 engine.make(share, self._console)
 
-    def _conclude(self, todo: Todo, setup: Setup) -> None:
+    def conclude(self, todo: Todo, setup: Setup) -> None:
         """Once the workers have ended. Whatever they have made is rated and reported, even if that is not all."""
         run, say = self.run, self._console.print
         left = todo.still_open(run)

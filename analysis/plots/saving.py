@@ -7,6 +7,8 @@ from pathlib import Path
 
 from matplotlib.axes import Axes
 
+from trajprobe.analysis.experiments import Experiments
+from trajprobe.analysis.plots.experiments import draw_recovery, draw_success
 from trajprobe.analysis.plots.films import chosen_sample, filmstrip
 from trajprobe.analysis.plots.grids import sample_states, state_matrices, transition_heatmap
 from trajprobe.analysis.plots.rates import rates_by_sigma
@@ -15,6 +17,11 @@ from trajprobe.analysis.pooling import Pool
 from trajprobe.probes.files import whole
 
 Drawing = Callable[[], Axes]
+
+
+def experiment_figures(found: Experiments) -> dict[str, Drawing]:
+    drawings: dict[str, Drawing] = {"recovery": partial(draw_recovery, found.contrasts)} if found.contrasts else {}
+    return drawings | ({"best_of": partial(draw_success, found.best)} if found.best else {})
 
 
 def usual_figures(pool: Pool) -> dict[str, Drawing]:
@@ -35,6 +42,9 @@ def save_figures(pool: Pool, folder: Path, form: str, by: tuple[str, ...], sampl
     for group in pool.sections(*by):
         usual = {name: draw for name, draw in usual_figures(group).items() if name != "filmstrip" or not samples}
         drawings += [("-".join([name, *group.labels.values()]), draw) for name, draw in usual.items()]
+    for member in pool.members:
+        own = experiment_figures(Experiments.on(member.run)) if member.run else {}
+        drawings += [("-".join([name, *[member.name] * (len(pool.members) > 1)]), draw) for name, draw in own.items()]
     for text in samples:
         match = re.fullmatch(r"(.+):(\d+)", text)
         instance, seed = (match[1], int(match[2])) if match else (text, None)

@@ -5,6 +5,8 @@ import shutil
 from pathlib import Path
 
 from trajprobe.analysis import pooling
+from trajprobe.analysis.branches import OUTCOME_COLUMNS
+from trajprobe.analysis.experiments import Experiments
 from trajprobe.analysis.exports import csv_text, table7_rows
 from trajprobe.analysis.pooling import Pool, Poolable
 from trajprobe.analysis.report.stamp import MARK, bears, stamp
@@ -23,8 +25,7 @@ def write_report(*results: Poolable, out: str | Path | None = None) -> Path:
     """
     pool = pooling.pool(*results)
     if out is None and len(pool.members) == 1 and (run := pool.members[0].run) and not run.thinned:
-        _write_tables(pool, run.path)
-        return _write_linked(pool, run.path / PAGE, stamp(run))
+        return update_report(pool, redraw=True)
     out = Path(out or PAGE)
     alone = out.suffix.lower() in (".html", ".htm")
     page = out if alone else out / PAGE
@@ -33,12 +34,15 @@ def write_report(*results: Poolable, out: str | Path | None = None) -> Path:
     return _write_linked(pool, page) if alone else _write_to_share(pool, page)
 
 
-def update_report(pool: Pool) -> Path:
+def update_report(pool: Pool, *, redraw: bool = False) -> Path:
     """A single run's own files. The page takes seconds to draw, so it is kept if it shows these very results."""
     (run,) = pool.runs
-    _write_tables(pool, run.path)
-    page, ending = run.path / PAGE, stamp(run)
-    return page if bears(page, ending) else _write_linked(pool, page, ending)
+    write_tables(pool, run.path)
+    experiments = Experiments.on(run)
+    if outcomes := [row for contrast in experiments.contrasts for row in contrast.rows()]:
+        write_whole(run.path / "interventions.csv", csv_text(OUTCOME_COLUMNS, outcomes).encode())
+    page, ending = run.path / PAGE, stamp(run, experiments)
+    return page if not redraw and bears(page, ending) else _write_linked(pool, page, ending)
 
 
 def _write_page(pool: Pool, page: Path, homes: dict[Member, Path], ending: str = "") -> None:
@@ -65,7 +69,7 @@ def _write_to_share(pool: Pool, page: Path) -> Path:
         shutil.rmtree(files)  # or another study's clips would be shared with these
     for part in pool.by("run"):
         (member,) = part.members
-        _write_tables(part, home := page.parent / homes[member])
+        write_tables(part, home := page.parent / homes[member])
         for place in _places(part, member):
             (home / place).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(member.path / place, home / place)
@@ -78,7 +82,7 @@ def _places(part: Pool, member: Member) -> set[str]:
     return {place for place in named if (member.path / place).is_file()}
 
 
-def _write_tables(pool: Pool, folder: Path) -> None:
+def write_tables(pool: Pool, folder: Path) -> None:
     verdicts = [track.verdict for track in pool.tracks if track.rows]
     for name, (columns, rows) in {
         "pairs": (Pair._fields, (pair._asdict() for track in pool.tracks for pair in track.pairs)),

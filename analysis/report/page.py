@@ -14,10 +14,12 @@ import jinja2
 from trajprobe.analysis.comparison import comparison_tables
 from trajprobe.analysis.display import Table
 from trajprobe.analysis.estimates import Estimate
+from trajprobe.analysis.experiments import Experiments
 from trajprobe.analysis.finding import finding
 from trajprobe.analysis.layout import leaderboard, score_table, table7, usual_scores
 from trajprobe.analysis.measures import corrected, measure_tables
 from trajprobe.analysis.notices import missing_names, notices
+from trajprobe.analysis.plots.saving import experiment_figures, usual_figures
 from trajprobe.analysis.pooling import Pool
 from trajprobe.analysis.report.pictures import Picture, carried, figures
 from trajprobe.analysis.report.stamp import MARK
@@ -56,7 +58,7 @@ class Part:
             main=_present([table7([pool]), score_table(usual_scores(pool)), leaderboard(pool)]),
             further={title: found for title, tables in further.items() if (found := _present(tables))},
             corrections=corrected(pool),
-            figures=figures(pool),
+            figures=figures(usual_figures(pool)),
             measures=measure_tables(pool),
         )
 
@@ -95,6 +97,11 @@ def render(pool: Pool, homes: dict[Member, Path]) -> str:
         notices=notices(pool),
         parts=[Part.of(part) for part in ([pool] if pool.countable else pool.by("run"))],
         comparison=comparison_tables(pair) if len(pair.members) == 2 and pair.countable else [],
+        experiments=[
+            (member.name, found, tables, figures(experiment_figures(found)))
+            for member in pool.members
+            if member.run and ((tables := (found := Experiments.on(member.run)).tables) or found.problem)
+        ],
         shown_corrections=SHOWN_CORRECTIONS,
         selections=Selections(pool.tracks),
         steps=sorted({step for track in pool.tracks for step in track.readings or track.member.steps}),

@@ -11,7 +11,7 @@ from pathlib import Path
 import matplotlib
 
 from trajprobe.analysis.courses import CHANGES
-from trajprobe.analysis.plots.saving import Drawing, usual_figures
+from trajprobe.analysis.plots.saving import Drawing
 from trajprobe.analysis.plots.style import off_screen, save
 from trajprobe.analysis.pooling import Pool
 from trajprobe.analysis.tracks import Member
@@ -23,6 +23,8 @@ CAPTIONS = {
     "states": "Every sample's state at each step.",
     "matrices": "The states on both sides of each interval, shaded by their share of it.",
     "filmstrip": "One sample, chosen for changing most. It is not a typical one.",
+    "recovery": "Recovery and damage, with 95% intervals.",
+    "best_of": "Success against compute. Along a line, more seeds are finished.",
 }
 
 
@@ -34,8 +36,8 @@ class Picture:
     caption: str
 
 
-def figures(pool: Pool) -> list[Picture]:
-    return [_picture(name, draw) for name, draw in usual_figures(pool).items()]
+def figures(drawings: dict[str, Drawing]) -> list[Picture]:
+    return [_picture(name, draw) for name, draw in drawings.items()]
 
 
 def carried(pool: Pool) -> dict[tuple[Member, str], str]:

@@ -2,9 +2,9 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from rich.console import Console
 
@@ -14,10 +14,7 @@ from trajprobe.probes.progress import progress
 from trajprobe.probes.share import Share
 from trajprobe.probes.store import RunFolder
 from trajprobe.probes.todo import Todo
-from trajprobe.probes.work import make_share
-
-if TYPE_CHECKING:
-    from trajprobe.probes.machine import Machine
+from trajprobe.probes.work import Bench, make_share
 
 _LOOKS_PER_SECOND = 200  # at samples' folders, to spare a shared file system
 
@@ -37,22 +34,36 @@ class Engine(ABC):
         """Whether an earlier command has left workers that may be yet to start."""
         return False
 
+    def holding(self, wanted: bool = True) -> AbstractContextManager[None]:
+        """While open, the model stays loaded from one `make` to the next, if it is in this process."""
+        return nullcontext()
+
 
 class ThisProcess(Engine):
-    _machine: "Machine"
+    def __init__(self) -> None:
+        self._bench = Bench()
+
+    @contextmanager
+    def holding(self, wanted: bool = True) -> Iterator[None]:
+        self._bench.holds = wanted
+        try:
+            yield
+        finally:
+            self._bench.holds = False
+            self._bench.clear()
 
     def check(self, share: Share) -> dict[str, str]:
         with collector_paused():
             from trajprobe.probes.machine import fit_machine
 
-        self._machine = fit_machine(share)
-        return self._machine.summary
+        self._bench.machine = fit_machine(share)
+        return self._bench.machine.summary
 
     def make(self, share: Share, console: Console) -> None:
         if others := workers_present(share.run):
             console.print(f"Joining the work on {share.root}, which has {others} other worker{'s' * (others > 1)}.")
         with progress(console, "Sampling", len(share.todo)) as report:
-            make_share(share, console.print, report, self._machine)
+            make_share(share, console.print, report, self._bench)
         watch(share.run, share.todo, console)
 
 

@@ -21,6 +21,8 @@ from trajprobe.probes.vlm.pictures import Film, image_jpeg, load_film
 from trajprobe.probes.vlm.questions import Brief, Question, R
 from trajprobe.probes.vlm.states import COMPARE_FPS, voted_comparison, voted_reading
 
+CONTROL = -1  # stands for the step of a control's wrong final video, among a branch's clips
+
 Pixels = Callable[[], np.ndarray]
 Result = dict[str, Any]
 Task = Callable[[], Callable[[], Result]]  # asks its questions, and gives the function that waits for the replies
@@ -93,7 +95,7 @@ class Worker:
     def last_failure(self, job: Job) -> float:
         """When the job last had an error that still stands, or 0."""
         keys = [*(self._key("state", job, step) for step in job.clips), self._key("score", job, self.study.final)]
-        keys += [self._key("pair", job, *steps) for steps in pairwise(self.study.at)]
+        keys += [self._key("pair", job, *steps) for steps in self._pairs]
         return max((one.time.timestamp() for key in keys if (one := self.known.get(key)) and one.error), default=0)
 
     def results(self, job: Job, pictures: Pictures) -> Iterator[tuple[str, Result]]:
@@ -107,13 +109,18 @@ class Worker:
             readings[key] = result.get("reading")
             yield key, result
         wrong = {step for step, key in steps.items() if (reading := readings.get(key)) and reading.state == "wrong"}
+        wrong |= job.clips.keys() & {CONTROL}
         yield from self._finish(
             {
                 self._key("pair", job, one, other): partial(self._compare, job, pictures, one, other)
-                for one, other in pairwise(self.study.at)
-                if {one, other} <= wrong and steps[one] != steps[other]  # one and the same clip needs no call
+                for one, other in self._pairs
+                if {one, other} <= wrong and job.clips[one].digest != job.clips[other].digest  # or no call is needed
             }
         )
+
+    @property
+    def _pairs(self) -> list[tuple[int, int]]:
+        return [*pairwise(self.study.at), (CONTROL, self.study.final)]
 
     def _finish(self, tasks: Mapping[str, Task]) -> Iterator[tuple[str, Result]]:
         """Start every task that has no result yet, so that their calls overlap, and then wait for each."""

@@ -21,6 +21,7 @@ from trajprobe.probes.store import RunFolder
 from trajprobe.probes.verdicts import Backend
 from trajprobe.probes.vlm.cache import CallCache
 from trajprobe.probes.vlm.calls import Caller, Stopped, Usage
+from trajprobe.probes.vlm.controls import with_controls
 from trajprobe.probes.vlm.estimate import Estimate, estimate
 from trajprobe.probes.vlm.job import Job, Pictures, Worker, stored_job
 from trajprobe.probes.vlm.options import RaterChoice
@@ -51,9 +52,16 @@ class VlmRater:
     def __str__(self) -> str:
         return f"{self.settings.name}, at {self.settings.backend.base_url or 'this machine'}"
 
+    def beside(self, run: RunFolder) -> "VlmRater":
+        """For another run, on the same budget."""
+        other = VlmRater(run, self._choice, self._console)
+        other._spent = self._spent
+        return other
+
     def stored_jobs(self) -> dict[Sample, Job]:
         samples = self._run.record().samples if self._run.has_samples() else []
-        return {sample: job for sample in samples if (job := stored_job(self._run, sample))}
+        jobs = {sample: job for sample in samples if (job := stored_job(self._run, sample))}
+        return with_controls(self._run, jobs, self.settings.name)
 
     def estimate(self, study: Settings | OutsideSettings, jobs: Iterable[Job]) -> Estimate:
         return estimate(jobs, study, self.settings, self._run.ratings(), self._cache)
