@@ -1,5 +1,6 @@
 """The videos that `intervene --plant` puts in place of a model's prediction."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
@@ -22,24 +23,21 @@ def find_plants(path: Path, instances: list[Sample]) -> tuple[str, dict[Sample, 
     if not path.exists():
         raise ValueError(f"--plant takes wrong, a video or a folder of videos, and {path} does not exist")
     if path.is_dir():
-        files = [here / name for here, names in walk(path) for name in names if _is_video(name)]
-        stems: dict[str, list[Path]] = {}
-        for file in files:
-            stems.setdefault(normal_name(file.stem), []).append(file)
-        tasks = {one.task for one in instances}
-        found = {one: own for one in instances if (own := _own(one, stems.get(one.instance, []), tasks))}
+        files = _videos_in(absolute(path))
     elif len(instances) > 1:
         raise ValueError(f"{path} is one video, for {len(instances)} instances; give --limit 1, or a folder of videos")
     else:
         check_file(path)
-        files, found = [path], {instances[0]: path}
+        files = {f"{instances[0].task}/{instances[0].instance}": absolute(path)}
+    names, found = Counter(one.instance for one in instances), dict[Sample, Video]()
+    for one in instances:
+        if one.instance in files and names[one.instance] > 1:
+            raise ValueError(f"{files[one.instance]} fits several tasks; move it into a folder named after its task")
+        if file := files.get(f"{one.task}/{one.instance}") or files.get(one.instance):
+            found[one] = partial(read_frames, file)
     if not found:
         raise ValueError(f"{path} has no video that is named after an instance, such as {instances[0].instance}.mp4")
-    names = {
-        file: file.relative_to(absolute(path)).as_posix() if path.is_dir() else instances[0].instance for file in files
-    }
-    content = sorted((normal_name(name), file_digest(file)) for file, name in names.items())
-    return key_of(content)[:8], {one: partial(read_frames, file) for one, file in found.items()}
+    return key_of({name: file_digest(file) for name, file in files.items()})[:8], found
 
 
 def fitted_video(video: Video, first_frame: np.ndarray, box: Box, count: int) -> Iterator[np.ndarray]:
@@ -59,13 +57,11 @@ def _measure(video: Video) -> tuple[int, tuple[int, ...]]:
     return len(shapes), shapes[0]
 
 
-def _is_video(name: str) -> bool:
-    return name.lower().endswith(VIDEO_SUFFIXES)
-
-
-def _own(sample: Sample, files: list[Path], tasks: set[str]) -> Path | None:
-    """Among an instance's namesakes, since tasks may number their instances alike."""
-    files = [file for file in files if normal_name(file.parent.name) not in tasks - {sample.task}]
-    if len(files) > 1:
-        raise ValueError(f"{files[0]} and {files[1]} are both named after {sample.task}/{sample.instance}")
-    return files[0] if files else None
+def _videos_in(folder: Path) -> dict[str, Path]:
+    """By their paths within it, without the ending."""
+    found: dict[str, Path] = {}
+    for file in (here / name for here, names in walk(folder) for name in names):
+        name = normal_name(file.relative_to(folder).with_suffix("").as_posix())
+        if file.suffix.lower() in VIDEO_SUFFIXES and found.setdefault(name, file) != file:
+            raise ValueError(f"{found[name]} and {file} are named after the same instance")
+    return found

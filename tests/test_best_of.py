@@ -6,10 +6,12 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from safetensors.numpy import load_file
 from scripted import scripted_run
 
 import trajprobe
 from trajprobe.analysis.best_of import BestOf, Costs
+from trajprobe.probes.store import RunFolder
 
 
 def seeded(root, *instances):
@@ -25,8 +27,8 @@ def figures(done):
 
 
 def finals(root):
-    run = trajprobe.load_run(root)
-    return {sample: rows.digests[8] for sample, rows in zip(run.record.samples, run.sample_rows, strict=True)}
+    run = RunFolder(Path(root))
+    return {sample: load_file(run.latents(sample))["step_8"].tobytes() for sample in run.record().samples}
 
 
 def test_success_and_compute(cli, monkeypatch):
@@ -64,11 +66,11 @@ def test_a_pruned_study_finishes_the_very_samples_of_a_plain_one(cli, monkeypatc
     assert "Best of 4 seeds" in Path("pruned/report.html").read_text()
     assert "they are not typical" in cli("table pruned/finished").out
 
-    assert cli(study, "--prune-at 3 --keep 4 --out pruned --drop-latents").code == 0
-    assert finals("pruned/finished") == whole and not Path("pruned/tapes").exists()
+    assert cli(study, "--prune-at 3 --keep 4 --out pruned").code == 0
+    assert finals("pruned/finished") == whole
     assert len(trajprobe.plots.success_by_compute("pruned").lines) == 3
     monkeypatch.setattr("trajprobe.models.loading.load_generator", pytest.fail)
-    assert cli(study, "--prune-at 3 --out pruned").code == 0
+    assert cli(study, "--prune-at 3 --out pruned --drop-latents").code == 0 and not Path("pruned/tapes").exists()
     assert "other settings" in cli(study, "--prune-at 4 --out pruned").err
 
 

@@ -129,5 +129,5 @@ def test_a_batchs_tape_is_its_videos_and_a_damaged_one_is_not_played(tmp_path):
         write_tape(tmp_path / str(row), part(tape, row, 3)[:length])
     torch.testing.assert_close(joined([read_tape(tmp_path / name) for name in "012"]), tape[:11], rtol=0, atol=0)
     (path,) = (tmp_path / "0").iterdir()
-    path.write_bytes(path.read_bytes()[:-1] + b"?")
+    path.write_bytes(path.read_bytes()[:-1] + b"!")
     assert read_tape(tmp_path / "0") == [] and not path.exists()

@@ -56,6 +56,7 @@ def study(
     view: Annotated[View, Option(help="Decode the model's prediction, or the raw latent.")] = "x0",
     instances: Group,
     look: Annotated[Literal["shaded", "line"] | None, Option(help="Of built-in scenes. Default: shaded.")] = None,
+    oracle: Annotated[bool, Option("--oracle", help="Put each instance's solution into its prompt.")] = False,
     image: Annotated[Path | None, Option(help="One first frame of your own, with --prompt.")] = None,
     prompt: Annotated[str | None, Option(help="The prompt for --image.")] = None,
     reference: Annotated[Path | None, Option(help="A picture of a right outcome for --image.")] = None,
@@ -101,7 +102,7 @@ def study(
     plan = make_plan(
         model,
         weights,
-        _suite(instances, image=image, prompt=prompt, reference=reference, look=look),
+        _suite(instances, image=image, prompt=prompt, reference=reference, look=look, oracle=oracle),
         whole_numbers("--seeds", seeds),
         steps=steps,
         stop_after=stop_after,

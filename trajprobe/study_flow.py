@@ -42,7 +42,7 @@ class StudyFlow(Flow):
         if engine.leads and not setup.keep_latents:
             self._drop_latents()  # first, since it may be what makes room
         todo = Todo.among(run, plan.samples, decode=decode)
-        return Share(run.root, plan, replace(setup, by_rules=self._vlm is None), todo)
+        return Share(run.root, plan, replace(setup, by_rules=self._by_rules), todo)
 
     @contextmanager
     def entered(self, share: Share, engine: Engine, title: str = "") -> Iterator[None]:
@@ -65,7 +65,7 @@ class StudyFlow(Flow):
             self._drop_latents()
         todo = Todo.among(run, [sample for sample in record.samples if run.latents(sample).exists()])
         job = (
-            Decoding.checked(run, settings, weights, replace(setup, by_rules=self._vlm is None), todo) if todo else None
+            Decoding.checked(run, settings, weights, replace(setup, by_rules=self._by_rules), todo) if todo else None
         )
         self._console.print(str(job) if job else f"{run.root} has no latents that are not decoded.")
         if self._dry_run:
