@@ -7,8 +7,9 @@ from trajprobe.analysis import measures, scores, tables
 from trajprobe.analysis.display import Line, Table
 from trajprobe.analysis.estimates import Estimate
 from trajprobe.analysis.pooling import Pool, Source, opened
-from trajprobe.analysis.tracks import Case
+from trajprobe.analysis.tracks import MAKING, Case
 from trajprobe.hooks.steps import StepChoice
+from trajprobe.probes.records import Settings
 
 
 def pair_of(
@@ -88,6 +89,17 @@ def _paired(one: Estimate, other: Estimate) -> list[Estimate]:
     ]
 
 
+def _differences(first: Settings | None, second: Settings | None) -> list[str]:
+    if not (first and second):
+        return []
+    names = ("model", "suite", *MAKING)
+    return [
+        f"{name} ({one} against {other})" if name in ("model", "suite", "size") else name
+        for name in names
+        if (one := getattr(first, name)) != (other := getattr(second, name)) and not (name == "lora_scale" and None in (one, other))
+    ]
+
+
 def _notes(pool: Pool) -> list[str]:
     first, second = ({track.number for track in pool.tracks if track.member is one} for one in pool.members)
     notes = [
@@ -96,6 +108,8 @@ def _notes(pool: Pool) -> list[str]:
     ]
     if alone := len(first ^ second):
         notes.append(f"{alone} instances are in only one of the two, and are left out.")
+    if differences := _differences(*(member.settings for member in pool.members)):
+        notes.append(f"They differ in {', '.join(differences)}.")
     if changed := pool.redrawn():
         notes.append(f"{changed} instances have one name in both, but another first frame or prompt.")
     return notes

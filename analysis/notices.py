@@ -11,6 +11,8 @@ from trajprobe.analysis.run import Run
 from trajprobe.analysis.sheets.findings import some
 from trajprobe.analysis.tracks import MAKING, Member
 from trajprobe.probes.records import PERSON, OutsideSettings, Settings
+from trajprobe.probes.rater_registry import PLUGIN
+from trajprobe.probes.suites.vgi_tasks import ORACLE
 
 MINI_CAVEAT = "wan-mini is a toy model. These results show what it does, and tell nothing about Wan 2.2."
 SHOWN_ERRORS = 3
@@ -80,6 +82,8 @@ def _about_the_making(member: Member) -> list[str]:
     found = []
     if made.stop_after:
         found.append(f"Denoising stopped after step {made.stop_after} of {made.final}, so there are no scores.")
+    if made.suite.endswith(ORACLE):
+        found.append("The prompts gave the solutions away.")
     if made.lora:
         found.append(f"The model has a LoRA, at scale {made.lora_scale:g}.")
     if made.ensemble:
@@ -167,7 +171,7 @@ def _kind(run: Run, rows: SampleRows, status: str) -> str:
 
 def _about_the_rater(run: Run) -> list[str]:
     if not run.vlm:
-        return [f"Labelled by {run.record.rater}."] * (run.record.rater or "").startswith(PERSON)
+        return [f"Labelled by {run.record.rater}."] * (run.record.rater or "").startswith((PERSON, PLUGIN))
     found = [f"Model-labelled by {run.record.rater}."]
     changes = {
         f"even sampling at {run.vlm.even_fps or 0:g} fps with no zoom": run.vlm.even_fps,

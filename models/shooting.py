@@ -36,7 +36,7 @@ def shoot(
             generator.interrupt()
 
     with (
-        nullcontext() if tape is None else playing(tape, taped, adapter.transformers(), adapter.pipe.scheduler, device),
+        playing(tape, taped, adapter.transformers(), adapter.pipe.scheduler, device) if taped and tape is not None else nullcontext(),
         trace(adapter.pipe, at, view, after, edit=edit) as trajectory,
     ):
         generator.generate(shots)

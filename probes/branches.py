@@ -10,11 +10,14 @@ import numpy as np
 from trajprobe.models import weights
 from trajprobe.models.catalog import MINI_WEIGHTS, Model, find_model
 from trajprobe.models.fit import Box, crop
+from trajprobe.models.lora_files import LoraChoice, choose_lora
+from trajprobe.probes.suites.oracle import with_solution
+from trajprobe.probes.suites.vgi_tasks import ORACLE
 from trajprobe.probes.plan import Plan, each_instance
 from trajprobe.probes.planting import Video, find_plants, fitted_video
 from trajprobe.probes.records import Branch, RunRecord, Sample, Settings
 from trajprobe.probes.store import RunFolder
-from trajprobe.probes.stored_pictures import stored_picture
+from trajprobe.probes.stored_pictures import stored_instance, stored_picture
 from trajprobe.probes.suites.builtin import builtin_instance
 from trajprobe.probes.suites.instance import Instance
 from trajprobe.probes.tasks.canvas import MINI, WIDE
@@ -46,7 +49,7 @@ class Intervention:
         if (count := np.prod([len(one) or 1 for one in (self.steps, self.noise, self.frames)])) > MAX_BRANCHES:
             raise ValueError(f"{count} branches are over the limit of {MAX_BRANCHES}")
 
-    def plans(self, run: RunFolder, folder: Path | None) -> list[Plan]:
+    def plans(self, run: RunFolder, folder: Path | None, lora: list[str]) -> list[Plan]:
         """The latest step comes first, so that each sample's tape is written once. A control precedes its branches."""
         record = run.record()
         settings, model = _branchable(run, record)
@@ -64,8 +67,9 @@ class Intervention:
             Branch(step=step, frame=frame, noise=noise, plant=name)
             for step, frame, noise in product(steps, self.frames or (None,), amounts)
         ]
+        base = Plan(model, settings, folder, list(samples), samples, {}, run.root, lora=_lora(settings, model, lora))
         return [
-            Plan(model, _settings(settings, branch), folder, list(samples), samples, {}, run.root, branch.step)
+            replace(base, settings=_settings(settings, branch), taped=branch.step)
             for branch in dict.fromkeys(one for branch in edited for one in (branch.control, branch))
         ]
 
@@ -113,42 +117,43 @@ def _weights(record: RunRecord, settings: Settings, folder: Path | None) -> Path
     return folder
 
 
+def _lora(settings: Settings, model: Model, texts: list[str]) -> LoraChoice | None:
+    if not settings.lora:
+        if texts:
+            raise ValueError("this run was made without a LoRA, so its branches take none")
+        return None
+    if not texts and "sha256:" in settings.lora:
+        raise ValueError("this run was made with --lora; give the same")
+    if (found := choose_lora(texts or [settings.lora], model, settings.lora)).identity != settings.lora:
+        raise ValueError(f"that is not the LoRA that this run was made with, {settings.lora}")
+    return found
+
+
 def _stored(run: RunFolder, sample: Sample) -> Instance:
     """The run alone says what its instances are, so their suite need not be at hand."""
     if not (record := run.instance_record(sample)) or not record.box:
         raise ValueError(f"{run.instance(sample)} is missing; run the command that made the run again")
-    reference = run.reference(sample)
-    return Instance(
-        task=sample.task,
-        level=sample.level,
-        name=sample.instance,
-        source=record.source,
-        prompt=record.prompt,
-        rubric=record.rubric,
-        rules=record.rules,
-        first_frame=partial(_picture, run.first_frame(sample).absolute(), record.box),
-        final_frame=partial(_picture, reference.absolute(), record.box) if reference.exists() else None,
-        criteria=record.criteria,
-    )
+    return stored_instance(run, sample, record)
 
 
-def _picture(path: Path, box: Box) -> np.ndarray:
-    return crop(stored_picture(path), box)
+def _mistake(stored: Instance, settings: Settings) -> Video:
+    kind, _, look = settings.suite.removesuffix(ORACLE).partition("/")
+    if kind != "builtin":
+        raise ValueError("only the built-in suite knows wrong answers; give --plant a folder of videos")
+    canvas = MINI if settings.model == "wan-mini" else WIDE
+    drawn = builtin_instance(stored.task, stored.level, stored.name, canvas, "line" if look == "line" else "shaded")
+    if (with_solution(drawn) if settings.suite.endswith(ORACLE) else drawn).source != stored.source:
+        raise ValueError(f"{stored.task}/{stored.name} is no longer drawn as it was when this run was made")
+    if not drawn.mistake:
+        raise ValueError(f"the task {stored.task} draws no wrong answers; give --plant a folder of videos")
+    return drawn.mistake
 
 
 def _plants(
     run: RunFolder, plant: str, settings: Settings, instances: dict[Sample, Instance]
-) -> tuple[str, dict[tuple[str, str], Video | None]]:
+) -> tuple[str, dict[tuple[str, str], Video]]:
     if plant.strip().lower() == BUILT_IN_PLANT:
-        kind, _, look = settings.suite.partition("/")
-        if kind != "builtin":
-            raise ValueError("only the built-in suite knows wrong answers; give --plant a folder of videos")
-        canvas = MINI if settings.model == "wan-mini" else WIDE
-        drawn = (
-            builtin_instance(one.task, one.level, one.instance, canvas, "line" if look.startswith("line") else "shaded")
-            for one in instances
-        )
-        return BUILT_IN_PLANT, {(one.task, one.name): one.mistake for one in drawn}
+        return BUILT_IN_PLANT, {(one.task, one.name): _mistake(one, settings) for one in instances.values()}
     name, videos = find_plants(Path(plant), list(instances))
     for sample, video in videos.items():  # so that a bad file shows before the model is loaded
         record = run.instance_record(sample)

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from importlib.metadata import version
 from time import perf_counter
@@ -19,6 +20,8 @@ from trajprobe.models.steering import Edit, add_noise, plant
 from trajprobe.probes.files import discard
 from trajprobe.probes.instances import add_instance
 from trajprobe.probes.latents import write_latents
+from trajprobe.models.activations import activations
+from trajprobe.probes.layers import layers_bytes
 from trajprobe.probes.media import read_frames, read_image
 from trajprobe.probes.notes import FastPaths
 from trajprobe.probes.plan import Plan, check_settings
@@ -36,6 +39,7 @@ class Take:
     snapshots: Snapshots
     seconds: float | None
     tape: Tape | None
+    maps: bytes | None
 
 
 def noise_seed(sample: Sample) -> int:
@@ -67,26 +71,28 @@ class Camera:
         """`on_step` gets the share of the work that is done."""
         settings, generator, taped = self._plan.settings, self.generator, self._plan.taped
         samples = [*shots, *[next(reversed(shots))] * (generator.batch - len(shots))]
-        batch, last, start = [shots[sample] for sample in samples], settings.captured[-1], perf_counter()
-        tape = joined([read_tape(self._tapes / sample.path) for sample in samples]) if taped else None
-        computed, edit = last - min(len(tape or ()), taped), self._edit(samples)
-        grows = len(tape or ()) < taped
+        batch, last, edit = [shots[sample] for sample in samples], settings.captured[-1], self._edit(samples)
+        replays = taped and not settings.layers  # a step that is played back has no activations
+        tape = joined([read_tape(self._tapes / sample.path) for sample in samples]) if replays else []
+        grows, computed, start = len(tape) < taped, last - min(len(tape), taped), perf_counter()
         if group := settings.ensemble:
             edit, tape = ensemble(generator, batch, group.members, taped := min(group.steps, last))
             computed += (group.members - 1) * taped
-        each = shoot(
-            generator,
-            batch,
-            settings.captured,
-            settings.view,
-            lambda step: on_step(step / (last + 1)),
-            edit=edit,
-            tape=tape,
-            taped=taped,
-        )
+
+        def after(step: int) -> None:
+            on_step(step / (last + 1))
+
+        pipe, layers = generator.adapter.pipe, settings.layers
+        with activations(pipe, settings.at, layers) if layers else nullcontext() as maps:
+            each = shoot(generator, batch, settings.captured, settings.view, after, edit=edit, tape=tape, taped=taped)
         seconds = (perf_counter() - start) / computed / len(batch) if computed else None
         return [
-            Take(snapshots, seconds, part(tape, row, len(batch)) if tape and grows else None)
+            Take(
+                snapshots,
+                seconds,
+                part(tape, row, len(batch)) if grows else None,
+                layers_bytes(maps.samples[row], maps.layers) if maps else None,
+            )
             for row, snapshots in enumerate(each[: len(shots)])
         ]
 
@@ -124,7 +130,7 @@ class Camera:
         latents = {f"step_{step}": one.latents.contiguous() for step, one in snapshots.items()}
         if take.tape:
             write_tape(self._tapes / sample.path, take.tape)
-        write_latents(self._run, sample, record, save(latents))
+        write_latents(self._run, sample, record, save(latents), take.maps)
 
     def _description(self, record: RunRecord) -> dict[str, Any]:
         check_settings(self._run, record, self._plan.settings)  # where locks fail, it may have been begun afresh

@@ -8,9 +8,11 @@ from trajprobe.probes.records import FoundClips, Sample, SampleRecord
 from trajprobe.probes.store import RunFolder
 
 
-def write_latents(run: RunFolder, sample: Sample, record: SampleRecord, content: bytes) -> None:
+def write_latents(run: RunFolder, sample: Sample, record: SampleRecord, content: bytes, maps: bytes | None) -> None:
     with whole(run.sample(sample), folder=True) as partial:
         (partial / run.latents(sample).name).write_bytes(content)
+        if maps:
+            (partial / run.layers(sample).name).write_bytes(maps)
         signed = record.model_copy(update={"latents": hashlib.sha256(content).hexdigest()})
         (partial / "sample.json").write_bytes(signed.to_bytes())
 

@@ -7,7 +7,6 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
-LAYERS_FILE = "layers.safetensors"
 
 
 def layers_bytes(maps: dict[int, np.ndarray], layers: list[int]) -> bytes:

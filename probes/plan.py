@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from trajprobe.hooks.steps import StepChoice, View, choose_steps
 from trajprobe.models import weights
 from trajprobe.models.catalog import MINI_WEIGHTS, Model, Sampling, find_model
+from trajprobe.models.lora_files import LoraChoice, check_scale, choose_lora
 from trajprobe.probes.records import Ensemble, InstanceRecord, OutsideSettings, RunRecord, Sample, Settings
 from trajprobe.probes.store import RunFolder
 from trajprobe.probes.suites.choice import MAX_SAMPLES, SuiteChoice
@@ -35,6 +36,7 @@ class Plan:
     faults: dict[Sample, str]
     base: Path | None = None
     taped: int = 0
+    lora: LoraChoice | None = None
 
     def origin(self, run: RunFolder) -> RunFolder:
         """The base, or else the plan's own run."""
@@ -61,6 +63,7 @@ def choose_settings(
     dtype: str | None,
     ensemble: int | None = None,
     ensemble_steps: int | None = None,
+    layers: list[int] | Literal["all"] | None = None,
 ) -> Settings:
     """The makers' settings wherever the user has not chosen."""
     if not 1 <= steps <= MAX_STEPS:
@@ -71,6 +74,10 @@ def choose_settings(
         raise ValueError(f"--guidance must be 1 (none) or more, not {guidance}")
     if shift is not None and not 0 < shift < math.inf:
         raise ValueError(f"--shift must be above 0, not {shift}")
+    if layers and ensemble:
+        raise ValueError("--layers cannot record the steps that --ensemble plays back; give one of them")
+    if isinstance(layers, list) and min(layers) < 1:
+        raise ValueError("--layers count from 1")
     size, tier = model.choose_size(size)
     sampling = Sampling(
         steps=steps,
@@ -97,6 +104,7 @@ def choose_settings(
         view=view,
         suite=suite,
         stop_after=stop_after,
+        layers=sorted(layers) if isinstance(layers, list) else layers,
         ensemble=_choose_ensemble(ensemble, ensemble_steps, steps),
     )
 
@@ -127,6 +135,19 @@ def make_plan(name: str, folder: Path | None, choice: SuiteChoice, seeds: list[i
     samples = {sample: one for sample, one in asked.items() if isinstance(one, Instance)}
     faults = {sample: one.error for sample, one in asked.items() if not isinstance(one, Instance)}
     return Plan(model, settings.model_copy(update={"suite": suite}), folder, list(asked), samples, faults)
+
+
+def with_lora(plan: Plan, texts: list[str], scale: float | None, run: RunFolder) -> Plan:
+    """With the user's LoRA, or else the model's own if it has one. A hub repository stays at the run's commit."""
+    if not (texts := texts or list(filter(None, [plan.model.lora]))):
+        if scale is not None:
+            raise ValueError("--lora-scale needs --lora")
+        return plan
+    check_scale(scale := 1.0 if scale is None else scale)
+    before = run.record().settings if run.exists() else None
+    lora = choose_lora(texts, plan.model, before.lora if isinstance(before, Settings) else None)
+    settings = plan.settings.model_copy(update={"lora": lora.identity, "lora_scale": scale})
+    return replace(plan, settings=settings, lora=lora)
 
 
 def check_resume(run: RunFolder, settings: Settings | OutsideSettings, samples: Mapping[Sample, Instance]) -> None:

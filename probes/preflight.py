@@ -39,7 +39,7 @@ def preflight(shares: list[Share], machine: dict[str, str], finished: str = "") 
         probes += f", and then to the end for {finished}" if finished else ", and no further, so there are no scores"
     edited = ", ".join(one.name for one in branches if one and one != one.control)
     return {
-        "Model": f"{model.name} ({origin})",
+        "Model": f"{model.name} ({origin})" + f", with the LoRA {settings.lora}" * bool(settings.lora),
         **machine,
         "Video": f"{settings.size}, {sampling.frames} frames, {sampling.steps} steps, "
         f"guidance {sampling.guidance:g}, shift {sampling.shift:g}",

@@ -28,7 +28,7 @@ from trajprobe.probes.rules import RATER, reader_for
 from trajprobe.probes.rules.footage import Clip
 from trajprobe.probes.schema import describe
 from trajprobe.probes.store import RunFolder, StoredClip
-from trajprobe.probes.stored_pictures import stored_picture
+from trajprobe.probes.stored_pictures import stored_instance, stored_picture
 from trajprobe.probes.suites.instance import Instance
 from trajprobe.probes.suites.oracle import unaided
 from trajprobe.probes.task_registry import find_task, known_task
@@ -149,7 +149,7 @@ def _rule_reader(run: RunFolder, job: _Job) -> Read:
     assert rules
     if stored_rules(rules) != rules:
         raise ValueError(f"the plugin of {rules.task} changed while it was rating")
-    return reader_for(_picture(run.first_frame(job.sample), job.instance.box), rules).read
+    return reader_for(stored_picture(run.first_frame(job.sample), job.instance.box), rules).read
 
 
 def _outside_reader(run: RunFolder, job: _Job) -> Read:
@@ -157,24 +157,8 @@ def _outside_reader(run: RunFolder, job: _Job) -> Read:
     sample, record, rater = job.sample, unaided(job.instance), RATERS.get(job.outside or "")
     if not rater or str(rater) != job.rater:
         raise ValueError(f"a rating process does not find {job.rater}. {plugins.ADVICE}")
-    reference = run.reference(sample)
-    instance = Instance(
-        task=sample.task,
-        level=sample.level,
-        name=sample.instance,
-        source=record.source,
-        prompt=record.prompt,
-        rubric=record.rubric,
-        rules=record.rules,
-        first_frame=partial(_picture, run.first_frame(sample), record.box),
-        final_frame=partial(_picture, reference, record.box) if reference.exists() else None,
-        criteria=record.criteria,
-    )
+    instance = stored_instance(run, sample, record)
     return lambda clip: (checked_reading(rater.read(clip, instance), needs_scores=False), None)
-
-
-def _picture(path: Path, box: Box | None) -> np.ndarray:
-    return _inside(stored_picture(path), box)
 
 
 def _frames(path: Path, box: Box | None) -> Iterator[np.ndarray]:

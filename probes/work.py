@@ -11,7 +11,7 @@ from trajprobe.models.needs import ram_needed
 from trajprobe.models.ram import main_memory
 from trajprobe.probes.collector import collector_paused, exempt_libraries
 from trajprobe.probes.crew import Claims, agreed, present, this_host
-from trajprobe.probes.plan import check_settings
+from trajprobe.probes.plan import Plan, check_settings
 from trajprobe.probes.progress import Report
 from trajprobe.probes.rate import rule_raters
 from trajprobe.probes.records import Sample
@@ -21,6 +21,7 @@ from trajprobe.probes.store import RunFolder
 from trajprobe.probes.study import list_samples
 
 if TYPE_CHECKING:
+    from trajprobe.models.adapter import Adapter
     from trajprobe.models.generator import Generator
     from trajprobe.probes.machine import Machine
 
@@ -70,7 +71,7 @@ def _make(share: Share, bench: Bench, rate: Callable[[Sample], None], say: Say, 
     if not (generator := bench.generator):
         with _turn_to_load(share):
             placement, speed = (machine := _settle(share, bench.machine, say)).placement, machine.speed
-            generator = loading.load_generator(plan.model, folder, sampling, placement, speed, prompts, say)
+            generator = loading.load_generator(plan.model, folder, sampling, placement, speed, prompts, say, _lora(plan))
     bench.generator = generator if bench.holds else None
     apart, darkroom = works_apart(plan.model, generator.placement.device, generator.decoder.name), None
     if todo.decode:
@@ -78,6 +79,12 @@ def _make(share: Share, bench: Bench, rate: Callable[[Sample], None], say: Say, 
         darkroom = Darkroom(run, plan.model, plan.settings, generator.decoder, rate, keep_latents=keep)
     claims = Claims(run, todo.order(share.rank, share.workers), partial(todo.is_open, run))
     make_samples(run, claims, Camera(run, plan, generator), darkroom, say, report, apart=apart)
+
+
+def _lora(plan: Plan) -> "Callable[[Adapter], None] | None":
+    from trajprobe.models.lora import apply_lora
+
+    return plan.lora and partial(apply_lora, choice=plan.lora, scale=plan.settings.lora_scale or 1)
 
 
 def _settle(share: Share, checked: "Machine | None", say: Say) -> "Machine":

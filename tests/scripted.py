@@ -17,6 +17,7 @@ from trajprobe.probes.records import (
     Settings,
     StepRecord,
 )
+from trajprobe.probes.readings import reading_keys
 from trajprobe.probes.store import RunFolder, key_of, rating_key
 from trajprobe.probes.task_rules import MazeRules
 
@@ -65,3 +66,15 @@ def _reading(letter, words):
     violations = {} if letter == "u" else {"jump": int(state == "wrong"), "duplicate": int(state == "several")}
     comp = {"right": 1, "unreadable": 0}.get(state, 0.5)
     return Reading(state=state, answer=[letter], violations=violations, comp=comp, evidence=[words])
+
+
+def readings_of(run, rater=None):
+    """By sample and step, each with a reading or an error. `rater` is a full name, by default the shown one's."""
+    record, known, found = run.record(), run.ratings(), {}
+    for sample in record.samples:
+        if instance := run.instance_record(sample):
+            key_for = reading_keys(sample, instance, rater or record.rater or "")
+            for step, clip in run.stored_clips(sample).items():
+                if (rating := known.get(key_for(clip.digest))) and (rating.reading or rating.error is not None):
+                    found[sample, step] = rating
+    return found

@@ -15,7 +15,7 @@ from trajprobe.models import plugins
 from trajprobe.models.catalog import MODELS
 from trajprobe.probes import rate
 from trajprobe.probes.rater_registry import RATERS, checked_reading
-from trajprobe.probes.readings import readings_of
+from scripted import readings_of
 from trajprobe.probes.store import RunFolder
 from trajprobe.probes.task_registry import TASKS
 

@@ -12,7 +12,7 @@ from mock_judge import write_task
 
 import trajprobe
 from trajprobe.probes.media import write_image
-from trajprobe.probes.readings import readings_of
+from scripted import readings_of
 from trajprobe.probes.store import RunFolder
 from trajprobe.probes.suites.choice import SuiteChoice
 from trajprobe.probes.suites.oracle import unaided

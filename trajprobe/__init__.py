@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from trajprobe.analysis.report import write_report
     from trajprobe.analysis.results import Tables, compare, measures, table7
     from trajprobe.analysis.run import Run, load_run
+    from trajprobe.models.activations import activations
+    from trajprobe.models.lora import load_lora
     from trajprobe.models.catalog import MINI_WEIGHTS
     from trajprobe.models.steering import Edit, add_noise
     from trajprobe.models.tracing import Snapshot, Trajectory, decode, trace
@@ -28,6 +30,8 @@ __all__ = [
     "add_noise",
     "agreement",
     "best_of",
+    "activations",
+    "load_lora",
     "compare",
     "decode",
     "interventions",
@@ -50,7 +54,9 @@ _HOMES = {
     "analysis.report": ["write_report"],
     "analysis.results": ["Tables", "compare", "measures", "table7"],
     "analysis.run": ["Run", "load_run"],
+    "models.activations": ["activations"],
     "models.catalog": ["MINI_WEIGHTS"],
+    "models.lora": ["load_lora"],
     "models.steering": ["Edit", "add_noise"],
     "models.tracing": ["Snapshot", "Trajectory", "decode", "trace"],
     "probes.media": ["write_video"],

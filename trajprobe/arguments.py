@@ -1,8 +1,7 @@
 """Lists and points as people type them on a command line."""
 
 import re
-
-from trajprobe.hooks.steps import StepChoice
+from typing import Literal
 
 _LONGEST_RANGE = 20_000
 
@@ -26,10 +25,10 @@ def fractions(option: str, text: str) -> list[float]:
     return list(dict.fromkeys(float(part) + 0.0 for part in parts))
 
 
-def step_choice(text: str | None) -> StepChoice:
+def step_choice(text: str | None, option: str = "--at") -> list[int] | Literal["all"] | None:
     if text is None:
         return None
-    return "all" if text.strip().lower() == "all" else whole_numbers("--at", text)
+    return "all" if text.strip().lower() == "all" else whole_numbers(option, text)
 
 
 def words(text: str) -> tuple[str, ...]:

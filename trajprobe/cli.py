@@ -53,6 +53,7 @@ def study(
     steps: Annotated[int, Option(help="Denoising steps.")] = 40,
     stop_after: Annotated[int | None, Option(help="Denoise only this far. There are then no scores.")] = None,
     at: At = None,
+    layers: Annotated[str | None, Option(help="Also keep these layers' activation maps: all, or 1,5,9.")] = None,
     view: Annotated[View, Option(help="Decode the model's prediction, or the raw latent.")] = "x0",
     instances: Group,
     look: Annotated[Literal["shaded", "line"] | None, Option(help="Of built-in scenes. Default: shaded.")] = None,
@@ -67,8 +68,12 @@ def study(
     ensemble_steps: Annotated[int | None, Option(help="In how many steps --ensemble does so. Default: 1.")] = None,
     out: Out = None,
     weights: Annotated[Path | None, Option(help="A Diffusers folder to load instead of the hub's.")] = None,
+    lora: Annotated[
+        list[str] | None, Option(help="A LoRA: a file, a folder, a hub repository, or high=FILE and low=FILE.")
+    ] = None,
+    lora_scale: Annotated[float | None, Option(help="Default: 1.")] = None,
     size: Annotated[str | None, Option(help="480p, 720p or WIDTHxHEIGHT. Default: the model's smallest.")] = None,
-    frames: Annotated[int | None, Option(help="4k+1. Default: the makers'.")] = None,
+    frames: Annotated[int | None, Option(help="Default: the makers'.")] = None,
     guidance: Annotated[float | None, Option(help="Default: the makers'.")] = None,
     shift: Annotated[float | None, Option(help="Of the noise schedule. Default: the makers'.")] = None,
     dtype: Annotated[Literal["bfloat16", "float32"] | None, Option(help="Default: bfloat16; wan-mini float32.")] = None,
@@ -88,7 +93,8 @@ def study(
             raise ValueError(f"options for {context.invoked_subcommand} go after it")
         return
     from trajprobe.probes.launch.choice import choose_engine
-    from trajprobe.probes.plan import make_plan
+    from trajprobe.probes.plan import make_plan, with_lora
+    from trajprobe.probes.store import RunFolder
     from trajprobe.probes.share import Setup
     from trajprobe.study_flow import StudyFlow
 
@@ -113,10 +119,12 @@ def study(
         guidance=guidance,
         shift=shift,
         dtype=dtype,
+        layers=step_choice(layers, "--layers"),
         ensemble=ensemble,
         ensemble_steps=ensemble_steps,
     )
     out = out or Path("runs", plan.model.name)
+    plan = with_lora(plan, lora or [], lora_scale, RunFolder(out))
     if prune_at is None:
         return StudyFlow(out, rating, dry_run).study(plan, setup, engine, decode=not capture_only)
     from trajprobe.experiment_flow import Experiment

@@ -33,6 +33,7 @@ def intervene(
     limit: Annotated[int | None, Option(help="Only the run's first so many instances.")] = None,
     seeds: Annotated[str | None, Option(help="Only these of the run's seeds.")] = None,
     weights: Annotated[Path | None, Option(help="As given to the study, if it was.")] = None,
+    lora: Annotated[list[str] | None, Option(help="As given to the study, if it was a file or folder.")] = None,
     machine: Group,
     launch: Group,
     drop_latents: DropLatents = False,
@@ -64,7 +65,7 @@ def intervene(
         None if seeds is None else whole_numbers("--seeds", seeds),
     )
     setup, engine = Setup.asked(keep_latents=not drop_latents, **machine), choose_engine(machine["device"], **launch)
-    plans = asked.plans(RunFolder(run), weights)
+    plans = asked.plans(RunFolder(run), weights, lora or [])
     Experiment(run, rating, dry_run, setup, engine).intervene(plans, "json" if as_json else form)
 
 

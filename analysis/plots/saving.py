@@ -12,6 +12,7 @@ from trajprobe.analysis.plots.experiments import draw_recovery, draw_success
 from trajprobe.analysis.plots.films import chosen_sample, filmstrip
 from trajprobe.analysis.plots.grids import sample_states, state_matrices, transition_heatmap
 from trajprobe.analysis.plots.rates import rates_by_sigma
+from trajprobe.analysis.plots.run_layers import sample_layers
 from trajprobe.analysis.plots.style import off_screen, save
 from trajprobe.analysis.pooling import Pool
 from trajprobe.probes.files import whole
@@ -33,6 +34,8 @@ def usual_figures(pool: Pool) -> dict[str, Drawing]:
         found |= {"states": sample_states, "matrices": state_matrices}
     if any(track.rows and track.pairs for track in pool.tracks):
         found["filmstrip"] = filmstrip
+        if all(one.settings and one.settings.layers for one in pool.members):
+            found["layers"] = sample_layers
     return {name: partial(draw, pool) for name, draw in found.items()}
 
 

@@ -23,6 +23,7 @@ CAPTIONS = {
     "states": "Every sample's state at each step.",
     "matrices": "The states on both sides of each interval, shaded by their share of it.",
     "filmstrip": "One sample, chosen for changing most. It is not a typical one.",
+    "layers": "The norm of each video token as it leaves a layer, in the filmstrip's sample.",
     "recovery": "Recovery and damage, with 95% intervals.",
     "best_of": "Success against compute. Along a line, more seeds are finished.",
 }
@@ -72,7 +73,7 @@ def _changed(pool: Pool) -> Iterator[tuple[Member, list[str]]]:
 
 
 def _picture(name: str, draw: Drawing) -> Picture:
-    form, content = "jpg" if name == "filmstrip" else "svg", io.BytesIO()
+    form, content = "jpg" if name in ("filmstrip", "layers") else "svg", io.BytesIO()
     try:
         with off_screen(), matplotlib.rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser's fonts draw the text
