@@ -184,3 +184,20 @@ def test_rules_written_by_eye_will_do():
     rules = ClockRules(minutes=scene.minutes, centre=(0.5, 0.5), radius=0.47, hour_hand="blue", minute_hand="red")
     frames = [cv2.resize(frame, (300, 300)) for frame in play(scene)]
     assert ClockReader(frames[0], rules).read(lambda: iter(frames))[0].final == 1
+
+
+@pytest.mark.parametrize("form", TASKS)
+def test_a_dissolve_into_the_answer_is_several_and_scores_nothing(form):
+    scene = draw(form)
+    first, last = scene.frame(0), scene.frame(1)
+    reading = read(form, scene, (cv2.addWeighted(first, 1 - share, last, share, 0) for share in np.linspace(0, 1, 33)))
+    assert (reading.state, reading.final) == ("several", 0)
+
+
+@pytest.mark.parametrize("form", TASKS)
+def test_a_slight_zoom_is_no_change_of_scene(form):
+    scene = draw(form, "lv1", WIDE, "line")
+    zooms = [cv2.getRotationMatrix2D((600, 300), 0, scale) for scale in np.linspace(1, 1.02, 17)]
+    frames = zip(play(scene, 17), zooms, strict=True)
+    zoomed = [cv2.warpAffine(frame, zoom, (1280, 720), borderMode=cv2.BORDER_REPLICATE) for frame, zoom in frames]
+    assert read(form, scene, zoomed).final == 1

@@ -8,6 +8,7 @@ import numpy as np
 from trajprobe.probes.rules.maze_agent import GHOST_TIME, Blob
 from trajprobe.probes.rules.regions import blur, centre, distance_to, grow, length
 from trajprobe.probes.rules.spots import Spot, Track, lasting, lurches, sightings, strongest
+from trajprobe.probes.rules.stage import inside
 
 AT_HOME = 0.75  # the share of a block's ink that is still in its place
 FAINT = 0.35  # blocks are as thin as the false tints that compression leaves along edges
@@ -39,7 +40,7 @@ class Blocks:
         owns = [(gaps.argmin(0) == index) & (gap < ball) for index, gap in enumerate(gaps)]
         self._amounts = np.array([ink[own].sum() for own in owns])
         self._cores = np.array(bodies, np.float32).reshape(len(bodies), -1)
-        self._border = ~np.pad(np.ones(np.subtract(ink.shape, 4), bool), 2)
+        self._border = ~inside(ink.shape, 2)
 
         @cache
         def softened(sigma: float) -> tuple[np.ndarray, Spot]:
@@ -100,3 +101,5 @@ class Moves:
             if any(not blob.solid and (blob.smeared or len(view.loose) > 1) for blob in view.loose)
         ]
         self.ghosts = [blob.place for blob in haunted[-1]] if len(haunted) >= 2 * GHOST_TIME * len(views) else []
+        if self.ghosts:  # a block that fades from one place into another has not slid there
+            self.slid = []

@@ -14,6 +14,7 @@ from trajprobe.probes.task_rules import Colour
 BLEED = 0.15  # how much of one ink may pass for the other, since a colour cast is never undone exactly
 CHANGE = 0.25  # of the scene's contrast: how far a pixel must stray to have changed
 LEAST_CHANGE = 35  # the same in levels, for a soft scene
+MARGIN = 0.02  # of the longer side: the edge of the picture, which a drifting camera loses
 _CHECKED_FRAMES = 16
 
 
@@ -45,6 +46,7 @@ class Stage:
         self.near = grow(self.bodies[0] | self.bodies[1], 1 + 2 * self.reference.own_blur)
         still = np.where(self.near, np.minimum(inks, 0), inks)
         self.first_inks = inks - still
+        self._inside = inside(self.near.shape, round(MARGIN * max(self.near.shape)))
 
         @lru_cache
         def softened(sigma: float) -> tuple[np.ndarray, np.ndarray]:
@@ -66,7 +68,7 @@ class Stage:
             moving = grow(self.near, sigma) | grow((inked[0] & free[0]) | (inked[1] & free[1]), 2)
             excess = length(frame - np.minimum(np.maximum(frame, erode(soft, 1)), grow(soft, 1)))
             slack = max(CHANGE * length(soft - self.ground).max(), LEAST_CHANGE)
-            found.append(pieces((excess > slack) & ~moving, least))
+            found.append(pieces((excess > slack) & ~moving & self._inside, least))
         spells = runs(np.array([bool(parts) for parts in found]))
         return [centre(found[spell[-1]][0]) for spell in spells if len(spell) > 1 or spell.stop == len(found)]
 
@@ -75,6 +77,11 @@ class Stage:
 
     def _unmix(self, image: np.ndarray) -> np.ndarray:
         return planes(cv2.transform(image, self._unmixing))
+
+
+def inside(shape: tuple[int, ...], margin: int) -> np.ndarray:
+    """A mask of all but the picture's edge."""
+    return np.pad(np.ones(np.subtract(shape, 2 * margin), bool), margin)
 
 
 def pixels(window: Window) -> np.ndarray:
