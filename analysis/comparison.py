@@ -96,7 +96,8 @@ def _differences(first: Settings | None, second: Settings | None) -> list[str]:
     return [
         f"{name} ({one} against {other})" if name in ("model", "suite", "size") else name
         for name in names
-        if (one := getattr(first, name)) != (other := getattr(second, name)) and not (name == "lora_scale" and None in (one, other))
+        if (one := getattr(first, name)) != (other := getattr(second, name))
+        and not (name == "lora_scale" and None in (one, other))
     ]
 
 

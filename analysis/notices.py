@@ -10,8 +10,8 @@ from trajprobe.analysis.rows import SAMPLE, SampleRows, grouped, having
 from trajprobe.analysis.run import Run
 from trajprobe.analysis.sheets.findings import some
 from trajprobe.analysis.tracks import MAKING, Member
-from trajprobe.probes.records import PERSON, OutsideSettings, Settings
 from trajprobe.probes.rater_registry import PLUGIN
+from trajprobe.probes.records import PERSON, OutsideSettings, Settings
 from trajprobe.probes.suites.vgi_tasks import ORACLE
 
 MINI_CAVEAT = "wan-mini is a toy model. These results show what it does, and tell nothing about Wan 2.2."

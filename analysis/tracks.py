@@ -93,12 +93,20 @@ class Track:
     @property
     def domain(self) -> str:
         given = self.member.source.domains if isinstance(self.member.source, Sheet) else {}
-        return given.get((self.task, self.instance)) or self.verdict.get("domain") or DOMAINS.get(NAMESAKES.get(self.task, self.task), OTHER)
+        return (
+            given.get((self.task, self.instance))
+            or self.verdict.get("domain")
+            or DOMAINS.get(NAMESAKES.get(self.task, self.task), OTHER)
+        )
 
     @property
     def skills(self) -> list[str]:
         given = self.member.source.skills if isinstance(self.member.source, Sheet) else {}
-        return given.get((self.task, self.instance)) or self.verdict.get("skills") or SKILLS.get(NAMESAKES.get(self.task, self.task), [])
+        return (
+            given.get((self.task, self.instance))
+            or self.verdict.get("skills")
+            or SKILLS.get(NAMESAKES.get(self.task, self.task), [])
+        )
 
     @property
     def identity(self) -> tuple | None:

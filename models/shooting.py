@@ -36,7 +36,9 @@ def shoot(
             generator.interrupt()
 
     with (
-        playing(tape, taped, adapter.transformers(), adapter.pipe.scheduler, device) if taped and tape is not None else nullcontext(),
+        playing(tape, taped, adapter.transformers(), adapter.pipe.scheduler, device)
+        if taped and tape is not None
+        else nullcontext(),
         trace(adapter.pipe, at, view, after, edit=edit) as trajectory,
     ):
         generator.generate(shots)

@@ -93,9 +93,7 @@ def trace(
         if step.opens_call:
             wanted[:] = choose_steps(at, step.total)
             if late := [number for number in (edit.steps if edit else ()) if not 1 <= number < step.total]:
-                raise ValueError(
-                    f"cannot edit after step {late[0]}: give steps before the last, {step.total}"
-                )
+                raise ValueError(f"cannot edit after step {late[0]}: give steps before the last, {step.total}")
             trajectory.samples.extend({} for _ in range(batch))
         if step.number in wanted:
             latents, sigma = (step.x0(), step.sigma) if view == "x0" else (step.output, step.next_sigma)

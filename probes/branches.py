@@ -1,7 +1,6 @@
 """From a run and the options of `intervene` to a plan for each branch and its control. Nothing here writes."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import product
 from pathlib import Path
 
@@ -9,10 +8,7 @@ import numpy as np
 
 from trajprobe.models import weights
 from trajprobe.models.catalog import MINI_WEIGHTS, Model, find_model
-from trajprobe.models.fit import Box, crop
 from trajprobe.models.lora_files import LoraChoice, choose_lora
-from trajprobe.probes.suites.oracle import with_solution
-from trajprobe.probes.suites.vgi_tasks import ORACLE
 from trajprobe.probes.plan import Plan, each_instance
 from trajprobe.probes.planting import Video, find_plants, fitted_video
 from trajprobe.probes.records import Branch, RunRecord, Sample, Settings
@@ -20,6 +16,8 @@ from trajprobe.probes.store import RunFolder
 from trajprobe.probes.stored_pictures import stored_instance, stored_picture
 from trajprobe.probes.suites.builtin import builtin_instance
 from trajprobe.probes.suites.instance import Instance
+from trajprobe.probes.suites.oracle import with_solution
+from trajprobe.probes.suites.vgi_tasks import ORACLE
 from trajprobe.probes.tasks.canvas import MINI, WIDE
 
 BUILT_IN_PLANT = "wrong"

@@ -13,6 +13,7 @@ import torch
 from safetensors.torch import save
 
 from trajprobe.hooks.replay import Tape, joined, part
+from trajprobe.models.activations import activations
 from trajprobe.models.fast.choice import OFF
 from trajprobe.models.generator import Generator, Shot
 from trajprobe.models.shooting import Snapshots, encoded, ensemble, shoot
@@ -20,7 +21,6 @@ from trajprobe.models.steering import Edit, add_noise, plant
 from trajprobe.probes.files import discard
 from trajprobe.probes.instances import add_instance
 from trajprobe.probes.latents import write_latents
-from trajprobe.models.activations import activations
 from trajprobe.probes.layers import layers_bytes
 from trajprobe.probes.media import read_frames, read_image
 from trajprobe.probes.notes import FastPaths

@@ -8,7 +8,6 @@ from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
 
-
 def layers_bytes(maps: dict[int, np.ndarray], layers: list[int]) -> bytes:
     """`maps` has an array of (layers, frames, height, width) for each step."""
     for step, one in maps.items():

@@ -29,7 +29,6 @@ from trajprobe.probes.rules.footage import Clip
 from trajprobe.probes.schema import describe
 from trajprobe.probes.store import RunFolder, StoredClip
 from trajprobe.probes.stored_pictures import stored_instance, stored_picture
-from trajprobe.probes.suites.instance import Instance
 from trajprobe.probes.suites.oracle import unaided
 from trajprobe.probes.task_registry import find_task, known_task
 from trajprobe.probes.task_rules import stored_rules

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from trajprobe.probes.rater_registry import PLUGIN
-from trajprobe.probes.records import InstanceRecord, Rating, Sample
-from trajprobe.probes.store import RunFolder, rating_keys, vlm_key
+from trajprobe.probes.records import InstanceRecord, Sample
+from trajprobe.probes.store import rating_keys, vlm_key
 
 
 def reading_keys(sample: Sample, instance: InstanceRecord, rater: str) -> Callable[[str], str]:

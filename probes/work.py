@@ -71,7 +71,9 @@ def _make(share: Share, bench: Bench, rate: Callable[[Sample], None], say: Say, 
     if not (generator := bench.generator):
         with _turn_to_load(share):
             placement, speed = (machine := _settle(share, bench.machine, say)).placement, machine.speed
-            generator = loading.load_generator(plan.model, folder, sampling, placement, speed, prompts, say, _lora(plan))
+            generator = loading.load_generator(
+                plan.model, folder, sampling, placement, speed, prompts, say, _lora(plan)
+            )
     bench.generator = generator if bench.holds else None
     apart, darkroom = works_apart(plan.model, generator.placement.device, generator.decoder.name), None
     if todo.decode:

@@ -7,6 +7,7 @@ from clips import coded, write_clip
 from trajprobe.models.catalog import Sampling
 from trajprobe.probes.files import write_whole
 from trajprobe.probes.media import write_image
+from trajprobe.probes.readings import reading_keys
 from trajprobe.probes.records import (
     ClipsRecord,
     InstanceRecord,
@@ -17,7 +18,6 @@ from trajprobe.probes.records import (
     Settings,
     StepRecord,
 )
-from trajprobe.probes.readings import reading_keys
 from trajprobe.probes.store import RunFolder, key_of, rating_key
 from trajprobe.probes.task_rules import MazeRules
 

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from scripted import readings_of
 
 import trajprobe
 from trajprobe.extend import Model, Reading, Record, add_model, add_rater, add_task
@@ -15,7 +16,6 @@ from trajprobe.models import plugins
 from trajprobe.models.catalog import MODELS
 from trajprobe.probes import rate
 from trajprobe.probes.rater_registry import RATERS, checked_reading
-from scripted import readings_of
 from trajprobe.probes.store import RunFolder
 from trajprobe.probes.task_registry import TASKS
 

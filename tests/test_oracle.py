@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from mock_judge import write_task
+from scripted import readings_of
 
 import trajprobe
 from trajprobe.probes.media import write_image
-from scripted import readings_of
 from trajprobe.probes.store import RunFolder
 from trajprobe.probes.suites.choice import SuiteChoice
 from trajprobe.probes.suites.oracle import unaided

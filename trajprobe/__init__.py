@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from trajprobe.analysis.results import Tables, compare, measures, table7
     from trajprobe.analysis.run import Run, load_run
     from trajprobe.models.activations import activations
-    from trajprobe.models.lora import load_lora
     from trajprobe.models.catalog import MINI_WEIGHTS
+    from trajprobe.models.lora import load_lora
     from trajprobe.models.steering import Edit, add_noise
     from trajprobe.models.tracing import Snapshot, Trajectory, decode, trace
     from trajprobe.probes.media import write_video
@@ -27,14 +27,14 @@ __all__ = [
     "Snapshot",
     "Tables",
     "Trajectory",
+    "activations",
     "add_noise",
     "agreement",
     "best_of",
-    "activations",
-    "load_lora",
     "compare",
     "decode",
     "interventions",
+    "load_lora",
     "load_run",
     "measures",
     "plots",

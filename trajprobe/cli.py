@@ -94,8 +94,8 @@ def study(
         return
     from trajprobe.probes.launch.choice import choose_engine
     from trajprobe.probes.plan import make_plan, with_lora
-    from trajprobe.probes.store import RunFolder
     from trajprobe.probes.share import Setup
+    from trajprobe.probes.store import RunFolder
     from trajprobe.study_flow import StudyFlow
 
     if capture_only and drop_latents:

@@ -64,9 +64,7 @@ class StudyFlow(Flow):
         if not setup.keep_latents:
             self._drop_latents()
         todo = Todo.among(run, [sample for sample in record.samples if run.latents(sample).exists()])
-        job = (
-            Decoding.checked(run, settings, weights, replace(setup, by_rules=self._by_rules), todo) if todo else None
-        )
+        job = Decoding.checked(run, settings, weights, replace(setup, by_rules=self._by_rules), todo) if todo else None
         self._console.print(str(job) if job else f"{run.root} has no latents that are not decoded.")
         if self._dry_run:
             return

@@ -4,16 +4,16 @@ from trajprobe.analysis.plots.experiments import recovery_curve, success_by_comp
 from trajprobe.analysis.plots.films import filmstrip
 from trajprobe.analysis.plots.grids import sample_states, state_matrices, transition_heatmap
 from trajprobe.analysis.plots.layers import layer_heatmaps
-from trajprobe.analysis.plots.run_layers import sample_layers
 from trajprobe.analysis.plots.rates import differences, rates_by_sigma
+from trajprobe.analysis.plots.run_layers import sample_layers
 from trajprobe.analysis.plots.style import save
 
 __all__ = [
     "differences",
     "filmstrip",
+    "layer_heatmaps",
     "rates_by_sigma",
     "recovery_curve",
-    "layer_heatmaps",
     "sample_layers",
     "sample_states",
     "save",

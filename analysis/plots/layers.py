@@ -4,7 +4,6 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 from PIL import Image
 
@@ -26,7 +25,7 @@ def layer_heatmaps(
     frame: int | None = None,
     rows: Iterable[int] | None = None,
     image: ArrayLike | None = None,
-) -> Figure:
+) -> Axes:
     """Layers by latent frames at one `step`; without it, layers by steps, for one latent `frame` or their mean.
 
     `maps` has one video's array of (layers, frames, height, width) for each step, and `layers` their numbers.
@@ -63,9 +62,7 @@ def layer_heatmaps(
     bar.set_ticks([0, 1], labels=["low", "high"], fontsize=SMALL)
     bar.set_label("Norm, in the row's range", fontsize=TEXT, labelpad=-10)
     bar.ax.spines["outline"].set_visible(False)
-    figure = ax.get_figure(root=True)
-    assert figure
-    return figure
+    return ax
 
 
 def _columns(
