@@ -10,7 +10,6 @@ from conftest import ALL_MODELS
 from diffusers import DDIMScheduler
 from hypothesis import given
 from hypothesis import strategies as st
-from matplotlib.figure import Figure
 from meters import peak
 from safetensors.numpy import save
 
@@ -189,10 +188,8 @@ def test_a_damaged_file_is_an_error(tmp_path_factory, place, cut):
 
 def test_the_figure_shows_each_map_in_its_place():
     with off_screen():
-        by_frame = layer_heatmaps(MAPS, [1, 5, 9], step=2, rows=[9, 1])
-        by_step = layer_heatmaps(MAPS, [1, 5, 9], frame=2, image=SHOT.first_frame)
-    assert isinstance(by_frame, Figure)
-    (frames,), (steps,) = by_frame.axes, by_step.axes
+        frames = layer_heatmaps(MAPS, [1, 5, 9], step=2, rows=[9, 1])
+        steps = layer_heatmaps(MAPS, [1, 5, 9], frame=2, image=SHOT.first_frame)
     assert [label.get_text().split("\n")[0] for label in frames.get_yticklabels()] == ["Layer 9", "Layer 1"]
     assert [label.get_text() for label in steps.get_xticklabels()] == ["Step 1", "Step 2", "Step 10"]
     assert (len(frames.images), len(steps.images)) == (4, 18)
