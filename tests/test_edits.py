@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from conftest import ALL_MODELS
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -33,6 +34,11 @@ def counting(made):
     for network in made.adapter.transformers():
         network.register_forward_hook(lambda *_: passes.append(1))
     return passes
+
+
+@pytest.fixture(params=ALL_MODELS)
+def large_model(request):
+    return request.param
 
 
 @pytest.mark.parametrize(("device", "dtype", "offload"), DEVICES)
