@@ -26,6 +26,10 @@ LARGE_MODELS = ["wan2.2", "wan2.2-5b", "hunyuanvideo-1.5"]  # those with every f
 ALL_MODELS = [*LARGE_MODELS, "wan2.1", "ltx-2", "minimax-h3"]
 
 
+def pytest_unconfigure():
+    gc.unfreeze()  # or Triton prints its objects as leaks
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu"):
         import torch

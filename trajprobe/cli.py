@@ -1,7 +1,6 @@
 """The command line. Each command imports what it needs when it runs, so that `--help` and `read` start quickly."""
 
 import atexit
-import gc
 import signal
 import sys
 from pathlib import Path
@@ -19,6 +18,7 @@ from trajprobe.cli_results import agree, compare, figures, measures, report, tab
 from trajprobe.hooks.steps import View
 from trajprobe.models.catalog import MODELS
 from trajprobe.models.fast.choice import Speed
+from trajprobe.probes.collector import before_exit
 from trajprobe.options import (
     Device,
     DropLatents,
@@ -235,7 +235,7 @@ def _flow(out: Path, rating: Group, dry_run: bool) -> "Flow":
 
 def main() -> None:
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]  # the arrows, in a log that is not UTF-8
-    atexit.register(gc.freeze)  # or Python takes a second to search the libraries for garbage as it ends
+    atexit.register(before_exit)
     before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # as tidy an end as Ctrl-C's
     try:
         app()
