@@ -50,7 +50,7 @@ class Costs:
     timed: bool = False
 
     @classmethod
-    def of(cls, run: Run) -> "Costs":
+    def of(cls, run: Run) -> Costs:
         folder, samples = RunFolder(run.path), run.record.samples
         kinds = (
             [one.seconds for one in map(folder.sample_record, samples) if one],
@@ -83,7 +83,7 @@ class BestOf:
     ends: Run
 
     @classmethod
-    def of(cls, run: Run) -> "BestOf | None":
+    def of(cls, run: Run) -> BestOf | None:
         """None unless it is a plain or pruned study with several seeds."""
         settings, finished = run.record.settings, RunFolder(run.path).finished
         if not isinstance(settings, Settings) or settings.branch or settings.pruned_at or settings.ensemble:

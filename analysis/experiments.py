@@ -18,7 +18,7 @@ class Experiments:
     problem: str | None = None
 
     @classmethod
-    def on(cls, run: Run) -> "Experiments":
+    def on(cls, run: Run) -> Experiments:
         try:
             return cls(contrasts(run.path), BestOf.of(run))
         except ValueError as error:

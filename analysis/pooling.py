@@ -45,11 +45,11 @@ class Pool:
     parts: bool = False
 
     @classmethod
-    def of(cls, sources: Sequence[Run | Sheet], mixed: bool = False, paired: bool = False) -> "Pool":
+    def of(cls, sources: Sequence[Run | Sheet], mixed: bool = False, paired: bool = False) -> Pool:
         names = _names(sources)
         if twice := [name for name in names if names.count(name) > 1]:
             raise ValueError(f"{twice[0]} is given twice")
-        members = list(map(Member, names, sources))
+        members = list(map(Member, names, sources, strict=True))
         tracks = [track for member in members for track in member.tracks()]
         numbers: dict[tuple[str, str], int] = {}
         for track in tracks:
@@ -138,7 +138,7 @@ class Pool:
         sources = {(one.number, one.rows.instance.source) for one in tracks if one.rows and one.rows.digests}
         return sum(count > 1 for count in Counter(number for number, _ in sources).values())
 
-    def by(self, *keys: str) -> list["Pool"]:
+    def by(self, *keys: str) -> list[Pool]:
         """The groups, runs in the order given and the rest by name. A sample counts under each of its skills."""
         if unknown := [key for key in keys if key not in GROUPINGS]:
             raise ValueError(f"cannot group by {unknown[0]!r}; choose among {', '.join(GROUPINGS)}")
@@ -156,7 +156,7 @@ class Pool:
             for values in sorted(groups, key=place)
         ]
 
-    def sections(self, *keys: str) -> list["Pool"]:
+    def sections(self, *keys: str) -> list[Pool]:
         """The whole, if it can be counted together, and then its groups."""
         if not (groups := self.by(*keys)) and "skill" in keys:
             raise ValueError("cannot group by skill: only VGI-Bench's and the built-in tasks have known skills")
@@ -177,7 +177,7 @@ class Pool:
             cases=lambda: [case for case, value in zip(cases, values, strict=True) if value or not counted],
         )
 
-    def _part(self, tracks: list[Track], labels: dict[str, str]) -> "Pool":
+    def _part(self, tracks: list[Track], labels: dict[str, str]) -> Pool:
         present = {track.member for track in tracks}
         members = [member for member in self.members if member in present]
         return replace(self, members=members, tracks=tracks, labels=self.labels | labels)

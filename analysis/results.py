@@ -3,7 +3,9 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy import pandas as pd
 
 from trajprobe.analysis import exports, markup
 from trajprobe.analysis.comparison import comparison_by, pair_of
@@ -15,9 +17,6 @@ from trajprobe.analysis.notices import error_lines, notices
 from trajprobe.analysis.pooling import Pool, Poolable, Source, pool
 from trajprobe.analysis.rows import Row
 from trajprobe.hooks.steps import StepChoice
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 By = str | Iterable[str] | None
 INTERVALS = "Brackets hold 95% intervals, for which the instance is the independent unit."
@@ -34,7 +33,7 @@ class Tables:
     _lead: Callable[[], list[str]] = list
 
     @classmethod
-    def of(cls, found: Pool, tables: list[Table]) -> "Tables":
+    def of(cls, found: Pool, tables: list[Table]) -> Tables:
         records = [record for table in tables for record in table.records()]
         notes = list(dict.fromkeys(note for table in tables for note in table.notes))
         runs = [member.name for member in found.members]
@@ -50,10 +49,8 @@ class Tables:
         return [*self._lead(), *notices(self.pool), *error_lines(self.pool), *[INTERVALS] * bool(self.tables)]
 
     @property
-    def frame(self) -> "pd.DataFrame":
+    def frame(self) -> pd.DataFrame:
         """With the columns of `csv`."""
-        import pandas as pd
-
         columns, rows = self._rows()
         return pd.DataFrame(rows, columns=columns)
 

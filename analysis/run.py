@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+lazy import pandas as pd
 
 from trajprobe.analysis.lines import Line, checked_line
 from trajprobe.analysis.rows import SCORE_COLUMNS, Pair, Row, SampleRows, sample_rows
@@ -16,9 +17,7 @@ from trajprobe.probes.rater_registry import PLUGIN
 from trajprobe.probes.records import PERSON, RunRecord
 from trajprobe.probes.store import RunFolder
 from trajprobe.probes.verdicts import VlmSettings
-
-if TYPE_CHECKING:
-    import pandas as pd
+lazy from trajprobe.analysis import frames
 
 
 @dataclass(frozen=True)
@@ -57,31 +56,23 @@ class Run:
         return (row for one in self.sample_rows for row in one.readings())
 
     @cached_property
-    def pairs(self) -> "pd.DataFrame":
-        from trajprobe.analysis import frames
-
+    def pairs(self) -> pd.DataFrame:
         return frames.pairs(self.pair_rows)
 
     @cached_property
-    def readings(self) -> "pd.DataFrame":
-        from trajprobe.analysis import frames
-
+    def readings(self) -> pd.DataFrame:
         return frames.readings(self.reading_rows())
 
     @cached_property
-    def verdicts(self) -> "pd.DataFrame":
-        from trajprobe.analysis import frames
-
+    def verdicts(self) -> pd.DataFrame:
         return frames.verdicts(self.verdict_rows)
 
     @cached_property
-    def gaps(self) -> "pd.DataFrame":
-        from trajprobe.analysis import frames
-
+    def gaps(self) -> pd.DataFrame:
         return frames.gaps(self.gap_rows)
 
     @property
-    def scores(self) -> "pd.DataFrame":
+    def scores(self) -> pd.DataFrame:
         return self.verdicts[SCORE_COLUMNS]
 
     @property

@@ -25,7 +25,7 @@ HEADINGS = {
     "wrong_to_wrong": "wrong→wrong′",
 }
 _CODES = {label: code for code, label in enumerate([*LABELS, None])}
-_KNOWN: WeakKeyDictionary[Pool, dict[bool, list["Interval"]]] = WeakKeyDictionary()
+_KNOWN: WeakKeyDictionary[Pool, dict[bool, list[Interval]]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)

@@ -56,7 +56,7 @@ class Member:
     def gives(self, column: str) -> bool:
         return isinstance(self.source, Run) or column in self.source.given
 
-    def tracks(self) -> Iterator["Track"]:
+    def tracks(self) -> Iterator[Track]:
         if isinstance(source := self.source, Run):
             for sample, rows in zip(source.record.samples, source.sample_rows, strict=True):
                 who = sample.task, sample.instance, sample.seed, sample.level

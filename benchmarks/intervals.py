@@ -35,7 +35,9 @@ def coverage(estimates, truth):
 def of_shares(rate, correlation, instances, sizes, trials, seed=0):
     rng, shape = np.random.default_rng(seed), (trials, instances)
     counts = SIZES[sizes](rng, shape)
-    return coverage(map(Estimate, rng.binomial(counts, rates(rng, rate, correlation, shape)), counts), rate)
+    return coverage(
+        map(Estimate, rng.binomial(counts, rates(rng, rate, correlation, shape)), counts, strict=True), rate
+    )
 
 
 def of_differences(rate, correlation, instances, sizes, trials, seed=0):
@@ -44,7 +46,7 @@ def of_differences(rate, correlation, instances, sizes, trials, seed=0):
     first = rates(rng, rate, correlation, shape)
     second = np.where(rng.random(shape) < 0.5, first, rates(rng, other, correlation, shape))
     counts = SIZES[sizes](rng, shape)
-    sides = (map(Estimate, rng.binomial(counts, side), counts) for side in (first, second))
+    sides = (map(Estimate, rng.binomial(counts, side), counts, strict=True) for side in (first, second))
     return coverage((one.paired(two)[2] for one, two in zip(*sides, strict=True)), (other - rate) / 2)
 
 

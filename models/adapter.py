@@ -120,12 +120,12 @@ class Adapter(ABC):
         return load_part(cls.vae_class, folder / "vae", cls.vae_dtype(device))
 
     @classmethod
-    def load_decoding(cls, folder: Path, sampling: Sampling, device: str) -> "Adapter":
+    def load_decoding(cls, folder: Path, sampling: Sampling, device: str) -> Adapter:
         """With only the VAE that `load` would give it, on the device."""
         return cls.around(cls.load_vae(folder, device).to(device))
 
     @classmethod
-    def around(cls, vae: Any) -> "Adapter":
+    def around(cls, vae: Any) -> Adapter:
         """With a pipeline that has no other part, and so can only decode."""
         parameters = inspect.signature(cls.pipelines[0]).parameters
         absent = {name: None for name, parameter in parameters.items() if parameter.default is parameter.empty}
@@ -137,7 +137,7 @@ class Adapter(ABC):
 
     @classmethod
     @abstractmethod
-    def load(cls, folder: Path, sampling: Sampling, device: str) -> "Adapter":
+    def load(cls, folder: Path, sampling: Sampling, device: str) -> Adapter:
         """Load the pipeline into main memory, with the makers' scheduler and precision."""
 
     @abstractmethod

@@ -19,7 +19,7 @@ class Fit:
     bars: np.ndarray
 
     @classmethod
-    def of(cls, image: np.ndarray, size: Size) -> "Fit":
+    def of(cls, image: np.ndarray, size: Size) -> Fit:
         scale = min(size[0] / image.shape[1], size[1] / image.shape[0])
         width, height = max(round(image.shape[1] * scale), 1), max(round(image.shape[0] * scale), 1)
         rim = np.concatenate([image[0], image[-1], image[:, 0], image[:, -1]])

@@ -58,7 +58,7 @@ class Hunyuan(Adapter):
         return vae
 
     @classmethod
-    def load(cls, folder: Path, sampling: Sampling, device: str) -> "Hunyuan":
+    def load(cls, folder: Path, sampling: Sampling, device: str) -> Hunyuan:
         pipe = HunyuanVideo15ImageToVideoPipeline.from_pretrained(
             folder,
             vae=cls.load_vae(folder, device),

@@ -31,12 +31,12 @@ def load_generator(
     model: Model,
     folder: Path,
     sampling: Sampling,
-    placement: "Placement",
+    placement: Placement,
     speed: Speed,
     prompts: Iterable[str],
     say: Callable[[str], None],
-    prepare: "Callable[[Adapter], None] | None" = None,
-) -> "Generator":
+    prepare: Callable[[Adapter], None] | None = None,
+) -> Generator:
     """`prepare` may change the loaded pipeline, before it gets its fast paths and its place."""
     model.choose_guidance(sampling.guidance)
     import_quietly()

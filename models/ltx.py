@@ -110,7 +110,7 @@ class Ltx(Adapter):
         return cls.around(load_part(cls.vae_class, folder / "vae", getattr(torch, sampling.dtype)).to(device))
 
     @classmethod
-    def load(cls, folder: Path, sampling: Sampling, device: str) -> "Ltx":
+    def load(cls, folder: Path, sampling: Sampling, device: str) -> Ltx:
         dtype = getattr(torch, sampling.dtype)  # the VAE's too: the pipeline gives it the image in that
         # The class is named because the model is published as text-to-video.
         pipe = LTX2ImageToVideoPipeline.from_pretrained(

@@ -102,11 +102,11 @@ class MiniMax(Adapter):
         return torch.float32 if device == "cpu" else torch.float16
 
     @classmethod
-    def around(cls, vae: Any) -> "MiniMax":
+    def around(cls, vae: Any) -> MiniMax:
         return cls(_pipeline(MiniMaxH3VideoDecodeStep(), vae=vae))
 
     @classmethod
-    def load(cls, folder: Path, sampling: Sampling, device: str) -> "MiniMax":
+    def load(cls, folder: Path, sampling: Sampling, device: str) -> MiniMax:
         """Part by part: Diffusers' own loading takes what is missing from the hub, and only warns if one fails."""
         dtype, blocks = getattr(torch, sampling.dtype), MiniMaxH3Blocks().get_workflow("fl2va")
         for name in [name for name in blocks.sub_blocks if name.startswith(("text_encoder", "decode"))]:

@@ -70,7 +70,7 @@ class Wan(Adapter):
         vae.enable_tiling(side, side, side * 3 // 4, side * 3 // 4)
 
     @classmethod
-    def load(cls, folder: Path, sampling: Sampling, device: str) -> "Wan":
+    def load(cls, folder: Path, sampling: Sampling, device: str) -> Wan:
         # The class is named because the 5B is published as text-to-video.
         pipe = WanImageToVideoPipeline.from_pretrained(
             folder,

@@ -39,7 +39,7 @@ class _Helper:
                 self.end()
                 raise ValueError(f"it gave no answer in {PATIENCE} s")
             answer, error = line.recv()
-        except (EOFError, ConnectionError):
+        except EOFError, ConnectionError:
             process.join(PATIENCE)
             self.end()
             code = process.exitcode or 0

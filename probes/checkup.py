@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 STEPS = 4  # two for each of Wan 2.2's experts
 FRAMES = 17  # enough for every stage of the streaming decoder after the first to get several pieces
 
-ADVICE: dict["Suspect", str] = {
+ADVICE: dict[Suspect, str] = {
     "model": "Stock Diffusers fails here too. Check that the weights are whole, or try another --dtype or --device.",
     "tracing": "The snapshots cannot be trusted here, even with --stock. Run no study, and report this output.",
     "fast paths": "Give --stock to your studies. `doctor` with --no-compile or --attention native may pass, "
@@ -36,7 +36,7 @@ ADVICE: dict["Suspect", str] = {
 @dataclass(frozen=True)
 class Checkup:
     plan: dict[str, str]
-    checks: list["Check"]
+    checks: list[Check]
     fast_paths: dict[str, str]
     step_seconds: dict[str, float]
     decode_seconds: float | None

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 from time import perf_counter
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -21,7 +20,6 @@ from trajprobe.probes.store import RunFolder
 
 Videos = Iterator[np.ndarray]
 Write = Callable[[Videos], None]
-T = TypeVar("T")
 
 
 class Darkroom:
@@ -41,7 +39,7 @@ class Darkroom:
         self._then, self._keep_latents, self._paths = then, keep_latents, FastPaths(run)
         decoder.at_once = model.decode_batch
 
-    def develop(self, sample: Sample, carry: Callable[[Videos, Write], T]) -> T:
+    def develop[T](self, sample: Sample, carry: Callable[[Videos, Write], T]) -> T:
         """`carry` draws the videos, each decoded when asked for, and has them written.
 
         Out of memory, all are decoded again with less. Were only the rest, a pair's label could come from the change.

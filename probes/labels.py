@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from itertools import chain
 from math import sqrt
-from typing import Literal, Protocol, TypeVar, get_args
+from typing import Literal, Protocol, get_args
 
 import numpy as np
 
@@ -31,9 +31,6 @@ class Seen(Protocol):
     def tolerance(self) -> float: ...
 
 
-S = TypeVar("S", bound=Seen)
-
-
 def same_answer(one: Seen, other: Seen) -> bool:
     """Equal answers, or ones that differ only in faint ink or by which side of a cell's edge they graze."""
     if one.answer == other.answer:
@@ -47,7 +44,7 @@ def same_answer(one: Seen, other: Seen) -> bool:
     return sqrt(farthest) <= min(one.tolerance, other.tolerance)
 
 
-def label_pair(
+def label_pair[S: Seen](
     before: S,
     after: S,
     *,
@@ -70,7 +67,7 @@ def label_pair(
     return "stable" if agreed else "wrong_to_wrong"
 
 
-def both_labels(before: S, after: S, same: Callable[[S, S], bool | None]) -> tuple[Label | None, Label | None]:
+def both_labels[S: Seen](before: S, after: S, same: Callable[[S, S], bool | None]) -> tuple[Label | None, Label | None]:
     """The label, and the label with `several` counted as wrong. `same` is asked once at most."""
     label = label_pair(before, after, same=same)
     return label, label_pair(before, after, same=same, several_is_wrong=True) if label == "unreadable" else label

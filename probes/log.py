@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from datetime import datetime
 from itertools import groupby
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 from trajprobe.probes.checksum import Mismatch, checked, sealed, unsealed
 from trajprobe.probes.records import Rating
@@ -26,9 +26,6 @@ class Logged(Protocol):
     def time(self) -> datetime: ...
 
 
-L = TypeVar("L", bound=Logged)
-
-
 def line_of(rating: Rating) -> bytes:
     return sealed(rating.model_dump_json(exclude_none=True).encode() + b"\n")
 
@@ -43,7 +40,7 @@ class Log:
     def files(self) -> list[Path]:
         return sorted(self._folder.glob("[!.]*.jsonl"))
 
-    def newest(self, parse: Callable[[bytes], L], parse_checked: Callable[[bytes], L]) -> dict[str, L]:
+    def newest[L: Logged](self, parse: Callable[[bytes], L], parse_checked: Callable[[bytes], L]) -> dict[str, L]:
         """The newest line for each key. `parse_checked` gets those whose checksum shows them to be as written."""
         found: dict[str, L] = {}
         for path in self.files():
@@ -69,7 +66,7 @@ class Log:
         return self._folder / f"{uuid.uuid4().hex}.jsonl"
 
 
-def _lines(path: Path, parse: Callable[[bytes], L], parse_checked: Callable[[bytes], L]) -> Iterator[L]:
+def _lines[L: Logged](path: Path, parse: Callable[[bytes], L], parse_checked: Callable[[bytes], L]) -> Iterator[L]:
     """A last line without its end is being written, or was cut off by a crash, and is passed over."""
     if not path.is_file():
         raise ValueError(f"{path} is damaged: it is not a file; delete it {_RATE_AGAIN}")

@@ -109,7 +109,7 @@ class _Turn:
     across: int = 1
 
     @classmethod
-    def of(cls, frame: av.VideoFrame) -> "_Turn":
+    def of(cls, frame: av.VideoFrame) -> _Turn:
         if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
             return cls()
         # The pixel stored at (x, y) is shown at (ax + cy, bx + dy).

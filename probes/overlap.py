@@ -5,13 +5,9 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future
 from queue import SimpleQueue
 from threading import Semaphore
-from typing import Generic, TypeVar
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 
-class Backlog(Generic[T]):
+class Backlog[T]:
     """Hands each piece of work to `settle`, in order. `add` waits while more than `limit` are unsettled."""
 
     def __init__(self, limit: int, settle: Callable[[T, Future], None]) -> None:
@@ -34,7 +30,7 @@ class Conveyor:
     def __init__(self, pool: Executor, waiting: int) -> None:
         self._pool, self._room = pool, Semaphore(waiting)
 
-    def hand_over(self, items: Iterable[T], take: Callable[[Iterator[T]], R]) -> Future[R]:
+    def hand_over[T, R](self, items: Iterable[T], take: Callable[[Iterator[T]], R]) -> Future[R]:
         """Make the items here while `take` gets them there.
 
         If making one fails, `take` sees them end early, and the error is raised here.

@@ -17,7 +17,7 @@ class Pruning:
     chosen: bool
 
     @classmethod
-    def asked(cls, whole: Plan, step: int, keep: int | None, *, chosen: bool) -> "Pruning":
+    def asked(cls, whole: Plan, step: int, keep: int | None, *, chosen: bool) -> Pruning:
         settings, seeds = whole.settings, len({sample.seed for sample in whole.asked})
         if settings.stop_after or settings.ensemble or settings.view != "x0":
             raise ValueError("--prune-at takes no --stop-after, --ensemble or --view noisy")

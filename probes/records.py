@@ -92,7 +92,7 @@ class Branch(Record):
     plant: str | None = None
 
     @property
-    def control(self) -> "Branch":
+    def control(self) -> Branch:
         """Controls differ only in the steps after which the solver starts afresh, so all frames share one."""
         return Branch(step=self.step, frame=self.frame and 1)
 

@@ -9,13 +9,14 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from json.encoder import encode_basestring_ascii
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import Any, Literal
 
 from pydantic import ConfigDict
+lazy from filelock import BaseFileLock, FileLock
 
 from trajprobe.probes.checksum import Mismatch, unsealed
 from trajprobe.probes.files import discard, file_digest, write_whole
-from trajprobe.probes.log import L, Log
+from trajprobe.probes.log import Log, Logged
 from trajprobe.probes.records import (
     FINAL,
     FORMAT,
@@ -33,14 +34,10 @@ from trajprobe.probes.records import (
     Settings,
 )
 from trajprobe.probes.schema import Record
-
-if TYPE_CHECKING:
-    from filelock import BaseFileLock
+lazy from trajprobe.probes.media import IMAGE_SUFFIXES, VIDEO_SUFFIXES
 
 _CLIP_STEM = re.compile(r"step_([0-9]+)|final")
 _spell = json.JSONEncoder(sort_keys=True).encode
-
-R = TypeVar("R", bound=Record)
 
 
 def rating_key(clip_digest: str, instance: InstanceRecord, rater: str) -> str:
@@ -102,8 +99,6 @@ def _failure_place(sample: Sample) -> str:
 
 
 def _found_clips(files: list[Path]) -> FoundClips:
-    from trajprobe.probes.media import IMAGE_SUFFIXES, VIDEO_SUFFIXES  # `table` does without FFmpeg
-
     paths = {
         int(named[1] or FINAL): path
         for path in sorted(files)
@@ -203,14 +198,12 @@ class RunFolder:
         return after
 
     @functools.cached_property
-    def turn(self) -> "BaseFileLock":
+    def turn(self) -> BaseFileLock:
         """Held for a moment by whoever changes what all workers share."""
         return self.lock("turn")
 
-    def lock(self, name: str) -> "BaseFileLock":
+    def lock(self, name: str) -> BaseFileLock:
         """It ends with the process that holds it, however that ends."""
-        from filelock import FileLock  # commands that only read need not wait for it
-
         return FileLock(self.locks / name, poll_interval=0.01)
 
     @property
@@ -246,14 +239,14 @@ class RunFolder:
     def tapes(self) -> Path:
         return self.root / "tapes"
 
-    def branch(self, branch: Branch) -> "RunFolder":
+    def branch(self, branch: Branch) -> RunFolder:
         return RunFolder(self.root / "branches" / branch.name)
 
-    def branches(self) -> list["RunFolder"]:
+    def branches(self) -> list[RunFolder]:
         return [run for path in sorted(self.root.glob("branches/[!.]*")) if (run := RunFolder(path)).exists()]
 
     @property
-    def finished(self) -> "RunFolder":
+    def finished(self) -> RunFolder:
         """Of a pruned study: the samples that were taken to the end."""
         return RunFolder(self.root / "finished")
 
@@ -308,7 +301,9 @@ class RunFolder:
     def ratings(self) -> dict[str, Rating]:
         return self.newest(Rating.model_validate_json)
 
-    def newest(self, parse: Callable[[bytes], L], parse_checked: Callable[[bytes], L] | None = None) -> dict[str, L]:
+    def newest[L: Logged](
+        self, parse: Callable[[bytes], L], parse_checked: Callable[[bytes], L] | None = None
+    ) -> dict[str, L]:
         return self._log.newest(parse, parse_checked or parse)
 
     def log(self, key: str, rater: str, *, time: datetime | None = None, sync: bool = False, **result: Any) -> Rating:
@@ -320,9 +315,9 @@ class RunFolder:
         self._log.append(rating, sync=sync)
         return rating
 
-    def _read(self, kind: type[R], place: str) -> R | None:
+    def _read[R: Record](self, kind: type[R], place: str) -> R | None:
         """None if it is not there. To look first would be a race with the workers."""
         try:
             return kind.read(self._prefix + place)
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             return None

@@ -15,7 +15,7 @@ class Todo:
     decode: bool
 
     @classmethod
-    def among(cls, run: RunFolder, samples: Iterable[Sample], *, decode: bool = True) -> "Todo":
+    def among(cls, run: RunFolder, samples: Iterable[Sample], *, decode: bool = True) -> Todo:
         return cls({one: _failed(run, one) for one in samples if not _is_made(run, one, decode)}, decode)
 
     def __len__(self) -> int:

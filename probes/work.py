@@ -32,8 +32,8 @@ Say = Callable[[str], None]
 class Bench:
     """What a process keeps from one run to the next. While `holds` is set, that includes the loaded model."""
 
-    machine: "Machine | None" = None
-    generator: "Generator | None" = None
+    machine: Machine | None = None
+    generator: Generator | None = None
     holds: bool = False
 
     def clear(self) -> None:
@@ -83,13 +83,13 @@ def _make(share: Share, bench: Bench, rate: Callable[[Sample], None], say: Say, 
     make_samples(run, claims, Camera(run, plan, generator), darkroom, say, report, apart=apart)
 
 
-def _lora(plan: Plan) -> "Callable[[Adapter], None] | None":
+def _lora(plan: Plan) -> Callable[[Adapter], None] | None:
     from trajprobe.models.lora import apply_lora
 
-    return plan.lora and partial(apply_lora, choice=plan.lora, scale=plan.settings.lora_scale or 1)
+    return None if plan.lora is None else partial(apply_lora, choice=plan.lora, scale=plan.settings.lora_scale or 1)
 
 
-def _settle(share: Share, checked: "Machine | None", say: Say) -> "Machine":
+def _settle(share: Share, checked: Machine | None, say: Say) -> Machine:
     """Workers time the attention back ends each for itself. All keep to the first one's choice, to round alike."""
     from trajprobe.probes.machine import fit_machine
 

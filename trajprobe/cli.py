@@ -4,7 +4,7 @@ import atexit
 import signal
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 from typer import Argument, Option
@@ -18,7 +18,6 @@ from trajprobe.cli_results import agree, compare, figures, measures, report, tab
 from trajprobe.hooks.steps import View
 from trajprobe.models.catalog import MODELS
 from trajprobe.models.fast.choice import Speed
-from trajprobe.probes.collector import before_exit
 from trajprobe.options import (
     Device,
     DropLatents,
@@ -32,10 +31,20 @@ from trajprobe.options import (
     suite_options,
     with_groups,
 )
-
-if TYPE_CHECKING:
-    from trajprobe.flows import Flow
-    from trajprobe.probes.suites.choice import SuiteChoice
+from trajprobe.probes.collector import before_exit
+lazy from trajprobe.experiment_flow import Experiment
+lazy from trajprobe.flows import Flow
+lazy from trajprobe.probes.launch.choice import choose_engine
+lazy from trajprobe.probes.outside.export import export_videos
+lazy from trajprobe.probes.outside.steps import find_steps
+lazy from trajprobe.probes.outside.videos import find_videos
+lazy from trajprobe.probes.plan import make_plan, with_lora
+lazy from trajprobe.probes.pruning import Pruning
+lazy from trajprobe.probes.share import Setup
+lazy from trajprobe.probes.store import RunFolder
+lazy from trajprobe.probes.suites.choice import SuiteChoice
+lazy from trajprobe.probes.suites.names import default_folder
+lazy from trajprobe.study_flow import StudyFlow
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -92,12 +101,6 @@ def study(
         if sys.argv[1] != context.invoked_subcommand:
             raise ValueError(f"options for {context.invoked_subcommand} go after it")
         return
-    from trajprobe.probes.launch.choice import choose_engine
-    from trajprobe.probes.plan import make_plan, with_lora
-    from trajprobe.probes.share import Setup
-    from trajprobe.probes.store import RunFolder
-    from trajprobe.study_flow import StudyFlow
-
     if capture_only and drop_latents:
         raise ValueError("--capture-only makes nothing but latents; give --drop-latents to `decode`")
     if keep is not None and prune_at is None:
@@ -127,9 +130,6 @@ def study(
     plan = with_lora(plan, lora or [], lora_scale, RunFolder(out))
     if prune_at is None:
         return StudyFlow(out, rating, dry_run).study(plan, setup, engine, decode=not capture_only)
-    from trajprobe.experiment_flow import Experiment
-    from trajprobe.probes.pruning import Pruning
-
     Experiment(out, rating, dry_run, setup, engine).prune(Pruning.asked(plan, prune_at, keep, chosen=at is not None))
 
 
@@ -146,9 +146,6 @@ def decode(
     dry_run: DryRun = False,
 ) -> None:
     """Decode captured samples with the model's VAE alone, rate them and report."""
-    from trajprobe.probes.share import Setup
-    from trajprobe.study_flow import StudyFlow
-
     StudyFlow(run, rating, dry_run).decode(weights, Setup(device, None, Speed(stock), not drop_latents))
 
 
@@ -171,9 +168,6 @@ def score(
     dry_run: DryRun = False,
 ) -> None:
     """Give Comp.×Rub. scores to final videos that were made elsewhere."""
-    from trajprobe.probes.outside.videos import find_videos
-    from trajprobe.probes.suites.names import default_folder
-
     flow = _flow(out or default_folder(model or videos.resolve().name, "scores"), rating, dry_run)
     flow.take_in(find_videos(videos, flow.run, _suite(instances).listing(), model))
 
@@ -195,9 +189,6 @@ def import_steps(
     dry_run: DryRun = False,
 ) -> None:
     """Make a run from step videos that were decoded elsewhere, rate it and report."""
-    from trajprobe.probes.outside.steps import find_steps
-    from trajprobe.probes.suites.names import default_folder
-
     flow = _flow(out or default_folder(model or folder.resolve().name, "steps"), rating, dry_run)
     flow.take_in(find_steps(folder, flow.run, _suite(instances, prompt=prompt), model, step_choice(at), steps))
 
@@ -209,9 +200,6 @@ def export(
     model: Annotated[str | None, Option(help="The model's name in the files. Default: the run's.")] = None,
 ) -> None:
     """Copy a run's final videos under the names that VGI-Bench's own judge reads."""
-    from trajprobe.probes.outside.export import export_videos
-    from trajprobe.probes.store import RunFolder
-
     written, lacking = export_videos(RunFolder(run), out, model)
     print(f"{written} files are in {out}." + (f" {lacking} samples have no final video." if lacking else ""))
 
@@ -220,16 +208,12 @@ for command in (read, intervene, best_of, table, measures, compare, report, figu
     app.command()(command)
 
 
-def _suite(options: Group, **more: Any) -> "SuiteChoice":
-    from trajprobe.probes.suites.choice import SuiteChoice
-
+def _suite(options: Group, **more: Any) -> SuiteChoice:
     lists: Group = {name: words(options[name]) for name in ("tasks", "levels")}
     return SuiteChoice(**options | lists, **more)
 
 
-def _flow(out: Path, rating: Group, dry_run: bool) -> "Flow":
-    from trajprobe.flows import Flow
-
+def _flow(out: Path, rating: Group, dry_run: bool) -> Flow:
     return Flow(out, rating, dry_run)
 
 

@@ -10,6 +10,8 @@ from typer import Exit, Option
 from trajprobe.models.catalog import MODELS
 from trajprobe.models.fast.choice import ATTENTION, Speed
 from trajprobe.options import AsJson
+lazy from trajprobe.probes.checkup import checkup
+lazy from trajprobe.probes.survey import survey
 
 
 def doctor(
@@ -31,12 +33,9 @@ def doctor(
     if model is None:
         if speed != Speed() or any(one is not None for one in (weights, size, frames, steps, dtype, device, offload)):
             raise ValueError("every option of doctor but --json needs --model")
-        from trajprobe.probes.survey import survey
-
         machine = survey()
         print(json.dumps(machine.summary()) if as_json else "\n".join(machine.lines()))
         raise Exit(0 if machine.sound else 1)
-    from trajprobe.probes.checkup import checkup
 
     def say(line: str) -> None:
         print(line, file=sys.stderr if as_json else sys.stdout, flush=True)

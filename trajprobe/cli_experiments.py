@@ -18,6 +18,13 @@ from trajprobe.options import (
     rater_options,
     with_groups,
 )
+lazy from trajprobe.analysis.best_of import best_of as weigh_seeds
+lazy from trajprobe.analysis.branches import interventions
+lazy from trajprobe.experiment_flow import Experiment
+lazy from trajprobe.probes.branches import Intervention
+lazy from trajprobe.probes.launch.choice import choose_engine
+lazy from trajprobe.probes.share import Setup
+lazy from trajprobe.probes.store import RunFolder
 
 
 @with_groups(machine=machine_options, launch=launch_options, rating=rater_options)
@@ -47,15 +54,7 @@ def intervene(
     Run the same command again to resume. With no step or edit, it prints the results of all the run's branches.
     """
     if (step, noise, frame, plant) == (None,) * 4:
-        from trajprobe.analysis.branches import interventions
-
         return show(lambda: interventions(run, rating["rater"]), form, as_json)
-    from trajprobe.experiment_flow import Experiment
-    from trajprobe.probes.branches import Intervention
-    from trajprobe.probes.launch.choice import choose_engine
-    from trajprobe.probes.share import Setup
-    from trajprobe.probes.store import RunFolder
-
     asked = Intervention(
         [] if step is None else whole_numbers("--step", step),
         [] if noise is None else fractions("--noise", noise),
@@ -71,6 +70,4 @@ def intervene(
 
 def best_of(run: RunPath, rater: Whose = None, form: Format = "text", as_json: AsJson = False) -> None:
     """Print success against compute for a run's seeds: plain best-of-N, and pruned at each probed step."""
-    from trajprobe.analysis import best_of
-
-    show(lambda: best_of.best_of(run, rater), form, as_json)
+    show(lambda: weigh_seeds(run, rater), form, as_json)

@@ -4,10 +4,16 @@ import getpass
 import os
 import shlex
 import sys
+import threading
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
+lazy import webbrowser
 
 from typer import Argument, Option
+
+lazy from trajprobe.analysis.labelling.desk import Desk
+lazy from trajprobe.analysis.labelling.server import serve
 
 
 def label(
@@ -18,13 +24,6 @@ def label(
     browser: Annotated[bool, Option(help="Open the page, if this terminal is on a desktop.")] = True,
 ) -> None:
     """Label clips yourself in a browser, blind to step and model. Run it again to resume."""
-    import threading
-    import webbrowser
-    from contextlib import suppress
-
-    from trajprobe.analysis.labelling.desk import Desk
-    from trajprobe.analysis.labelling.server import serve
-
     desk = Desk(runs, getpass.getuser() if name is None else name, limit)
     server, url = serve(desk, port)
     with suppress(KeyboardInterrupt):

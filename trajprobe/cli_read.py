@@ -2,14 +2,16 @@
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from trajprobe.options import AsJson
-
-if TYPE_CHECKING:
-    from trajprobe.probes.task_rules import AnyRules
+lazy from trajprobe.probes.media import read_frames, read_image, write_image
+lazy from trajprobe.probes.rules import read_clip
+lazy from trajprobe.probes.suites.instance import read_json
+lazy from trajprobe.probes.task_registry import find_task
+lazy from trajprobe.probes.task_rules import AnyRules, parse_rules
 
 
 def read(
@@ -26,9 +28,6 @@ def read(
     as_json: AsJson = False,
 ) -> None:
     """Read one clip by the rules: state, answer, violations and scores."""
-    from trajprobe.probes.media import read_frames, read_image, write_image
-    from trajprobe.probes.rules import read_clip
-
     given = {"agent": agent, "goal": goal, "floor": floor, "target": target and target.split(","), "mark": mark}
     chosen = _rules(task, rules, given)
     reading, picture = read_clip(lambda: read_frames(clip), chosen, read_image(first_frame) if first_frame else None)
@@ -42,11 +41,7 @@ def read(
     print(json.dumps(summary) if as_json else "\n".join(f"{name:11}{value}" for name, value in summary.items()))
 
 
-def _rules(task: str | None, path: Path | None, options: dict[str, Any]) -> "AnyRules":
-    from trajprobe.probes.suites.instance import read_json
-    from trajprobe.probes.task_registry import find_task
-    from trajprobe.probes.task_rules import parse_rules
-
+def _rules(task: str | None, path: Path | None, options: dict[str, Any]) -> AnyRules:
     fields = read_json(path) if path else {}
     if not isinstance(fields, dict):
         raise ValueError(f"cannot read the rules {path}: they are not a JSON object")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 from typer import Argument, Option
@@ -10,10 +10,12 @@ from typer import Argument, Option
 from trajprobe.arguments import step_choice
 from trajprobe.options import AsJson, Form, Group, with_groups
 from trajprobe.probes.collector import collector_paused
-
-if TYPE_CHECKING:
-    from trajprobe.analysis.pooling import Pool
-    from trajprobe.analysis.results import Tables
+lazy from trajprobe import output
+lazy from trajprobe.analysis import results
+lazy from trajprobe.analysis.agreement import agreement
+lazy from trajprobe.analysis.plots.saving import save_figures
+lazy from trajprobe.analysis.pooling import Pool, pool
+lazy from trajprobe.analysis.results import Tables, grouping
 
 Sources = Annotated[list[Path], Argument(metavar="RUN...", help="Run folders, or CSV files of pair labels.")]
 Whose = Annotated[str | None, Option(help="Whose results, by the start of its name. Default: the last rater's.")]
@@ -42,16 +44,12 @@ def table(
     as_json: AsJson = False,
 ) -> None:
     """Print Table 7 and the scores, with 95% intervals, of runs finished or not."""
-    from trajprobe.analysis import results
-
     show(lambda: results.table7(_pool(runs, choice), by=by, several_is_wrong=several_as_wrong), form, as_json)
 
 
 @with_groups(choice=pool_options)
 def measures(*, runs: Sources, by: By = None, choice: Group, form: Format = "text", as_json: AsJson = False) -> None:
     """Print what Table 7 hides: other counts of self-correction, when samples commit, and more."""
-    from trajprobe.analysis import results
-
     show(lambda: results.measures(_pool(runs, choice), by=by), form, as_json)
 
 
@@ -66,8 +64,6 @@ def compare(
     as_json: AsJson = False,
 ) -> None:
     """Print the second run minus the first, paired by instance, with 95% intervals."""
-    from trajprobe.analysis import results
-
     show(lambda: results.compare(first, second, by=by, **_chosen(choice)), form, as_json)
 
 
@@ -85,8 +81,6 @@ def report(
     choice: Group,
 ) -> None:
     """Write the self-correction report, and print its main tables."""
-    from trajprobe import output
-
     raise typer.Exit(output.report(_pool(runs, choice), out))
 
 
@@ -103,10 +97,6 @@ def figures(
     choice: Group,
 ) -> None:
     """Save the report's figures as files."""
-    from trajprobe import output
-    from trajprobe.analysis.plots.saving import save_figures
-    from trajprobe.analysis.results import grouping
-
     found = _pool(runs, choice)
     for path in save_figures(found, out, form, grouping(by), sample or []):
         print(path)
@@ -121,15 +111,10 @@ def agree(
     as_json: AsJson = False,
 ) -> None:
     """Show how far two raters agree, and where they do not: by default, a run's VLM or person and the rules."""
-    from trajprobe import output
-    from trajprobe.analysis.agreement import agreement
-
     output.show_agreement(agreement(run, against, rater), "json" if as_json else form)
 
 
-def _pool(runs: list[Path], choice: Group) -> "Pool":
-    from trajprobe.analysis.pooling import pool
-
+def _pool(runs: list[Path], choice: Group) -> Pool:
     return pool(*runs, **_chosen(choice))
 
 
@@ -137,9 +122,7 @@ def _chosen(choice: Group) -> Group:
     return choice | {"at": step_choice(choice["at"])}
 
 
-def show(make: Callable[[], "Tables"], form: Form, as_json: bool) -> None:
-    from trajprobe import output
-
+def show(make: Callable[[], Tables], form: Form, as_json: bool) -> None:
     with collector_paused():  # until the rows are let go again
         status = output.show(make(), "json" if as_json else form)
     raise typer.Exit(status)

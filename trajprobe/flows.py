@@ -102,7 +102,7 @@ class Flow:
     def resumable(self) -> Iterator[None]:
         try:
             yield
-        except (KeyboardInterrupt, SystemExit):
+        except KeyboardInterrupt, SystemExit:
             self._console.print(f"Stopped. {GO_ON}")
             raise
         except OSError as error:

@@ -4,7 +4,7 @@ import functools
 import inspect
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
@@ -18,7 +18,6 @@ Stock = Annotated[bool, Option("--stock", help="Turn every fast path off.")]
 DropLatents = Annotated[bool, Option("--drop-latents", help="Delete each sample's latents once its clips are whole.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Check everything, count a VLM's calls and images, and stop.")]
 Form = Literal["text", "csv", "json", "markdown", "latex"]
-F = TypeVar("F", bound=Callable[..., None])
 
 
 def suite_options(
@@ -85,11 +84,11 @@ def launch_options(
     """Become an Engine."""
 
 
-def with_groups(**groups: Callable[..., None]) -> Callable[[F], Callable[..., None]]:
+def with_groups(**groups: Callable[..., None]) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Put a group's options in place of the command's parameter of that name, which gets their values as a dict."""
     members = {name: inspect.signature(group).parameters for name, group in groups.items()}
 
-    def decorate(command: F) -> Callable[..., None]:
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
         @functools.wraps(command)
         def expanded(**values: Any) -> None:
             grouped = {name: {option: values.pop(option) for option in options} for name, options in members.items()}

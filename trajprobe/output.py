@@ -4,7 +4,6 @@ import json
 import sys
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import typer
 
@@ -20,9 +19,7 @@ from trajprobe.analysis.terminal import print_tables
 from trajprobe.options import Form
 from trajprobe.probes.collector import collector_paused
 from trajprobe.probes.progress import plain_console
-
-if TYPE_CHECKING:
-    from trajprobe.probes.vlm.rater import Ending
+lazy from trajprobe.probes.vlm.rater import Ending
 
 OUT_OF_BUDGET = 3
 SHOWN_DISAGREEMENTS = 20
@@ -79,14 +76,14 @@ def _show_report(found: Pool, page: Path) -> int:
     return status
 
 
-def finish(path: Path, ending: "Ending") -> None:
+def finish(path: Path, ending: Ending) -> None:
     """Report on a run that has just been rated."""
     with collector_paused():
         failed = _show_report(found := pool(path), update_report(found)) if ending.has_results else 0
     end(ending, failed)
 
 
-def end(ending: "Ending", failed: int) -> None:
+def end(ending: Ending, failed: int) -> None:
     """Once the results are printed."""
     if ending.problem:
         raise ValueError(f"rating stopped: {ending.problem} Nothing is lost; run the command again to go on.")

@@ -10,6 +10,7 @@ from typing import Any, BinaryIO
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+lazy from matplotlib import pyplot
 
 from trajprobe.analysis.pooling import Pool
 
@@ -46,8 +47,6 @@ def prepared(ax: Axes | None, width: float, height: float, title: str, *spines: 
         if _unmanaged.get():
             figure = Figure((width, height), layout="constrained")
         else:
-            from matplotlib import pyplot
-
             figure = pyplot.figure(figsize=(width, height), layout="constrained")
         ax = figure.add_subplot()
     lines = textwrap.fill("".join(filter(str.isprintable, title)), round(12 * width), max_lines=3)

@@ -14,6 +14,7 @@ from trajprobe.analysis.rows import SCORE_COLUMNS, VERDICT_COLUMNS, Pair
 from trajprobe.analysis.tracks import Member
 from trajprobe.probes.files import write_whole
 from trajprobe.probes.store import RunFolder
+lazy from trajprobe.analysis.report.page import render
 
 PAGE, FILES = "report.html", "report_files"
 
@@ -46,8 +47,6 @@ def update_report(pool: Pool, *, redraw: bool = False) -> Path:
 
 
 def _write_page(pool: Pool, page: Path, homes: dict[Member, Path], ending: str = "") -> None:
-    from trajprobe.analysis.report.page import render  # with matplotlib and Jinja
-
     write_whole(page, (render(pool, homes) + ending).encode())
 
 

@@ -46,7 +46,7 @@ class Part:
     measures: list[Table]
 
     @classmethod
-    def of(cls, pool: Pool) -> "Part":
+    def of(cls, pool: Pool) -> Part:
         further = {"With “several” counted as wrong": [table7([pool], several_is_wrong=True)]}
         for keys in usual_groupings(pool):
             groups = pool.by(*keys)

@@ -23,7 +23,7 @@ class Speed:
     compile: bool | None = None
 
     @classmethod
-    def asked(cls, *, stock: bool, attention: str, compile: bool | None) -> "Speed":
+    def asked(cls, *, stock: bool, attention: str, compile: bool | None) -> Speed:
         name = attention.strip().lower()
         if name not in ("auto", *ATTENTION):
             raise ValueError(f"unknown attention back end {attention!r}; choose auto, {', '.join(ATTENTION)}")

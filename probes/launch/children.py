@@ -61,7 +61,7 @@ class Children:
             for child in [one for one in self._living if one.line in ready]:
                 try:
                     self._say(f"{child.process.name}: {child.line.recv()}")
-                except (EOFError, ConnectionError):
+                except EOFError, ConnectionError:
                     self._bury(child)
         return News(busy=bool(self._living))
 

@@ -2,6 +2,7 @@
 
 from trajprobe.probes.launch.engine import Engine, ThisProcess
 from trajprobe.probes.launch.local import EachGpu, Rank
+lazy from trajprobe.probes.launch.slurm import Slurm
 
 MAX_WORKERS = 256
 
@@ -27,7 +28,5 @@ def choose_engine(
     if device not in (None, "cpu", "cuda"):
         raise ValueError(f"each worker gets its own GPU, not {device}; choose among them with CUDA_VISIBLE_DEVICES")
     if slurm:
-        from trajprobe.probes.launch.slurm import Slurm
-
         return Slurm.asked(gpus or 1, partition, time, sbatch or [])
     return rank or EachGpu(gpus or 1)

@@ -75,7 +75,7 @@ class Hand:
 class Run:
     """What one hand did: the minutes of each step, which steps were jumps, and the total by each frame."""
 
-    def __init__(self, hand: Hand, track: Track, guide: "Run | None" = None) -> None:
+    def __init__(self, hand: Hand, track: Track, guide: Run | None = None) -> None:
         self.hand, self.track, self.steps = hand, track, hand.steps(track)
         gaps = np.diff(track.times)
         self.jumped = lurches(abs(self.steps) / gaps, LURCH[hand.name])

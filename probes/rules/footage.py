@@ -33,7 +33,7 @@ class Window:
     factor: int
 
     @classmethod
-    def around(cls, box: Box, factor: float) -> "Window":
+    def around(cls, box: Box, factor: float) -> Window:
         whole = max(round(factor), 1)
         return cls((*box[:2], box[2] // whole * whole, box[3] // whole * whole), whole)
 

@@ -37,7 +37,7 @@ class Block:
     paint: np.ndarray
 
     @classmethod
-    def drawn(cls, width: int, height: int, colour: Colour, look: Look, label: str = "") -> "Block":
+    def drawn(cls, width: int, height: int, colour: Colour, look: Look, label: str = "") -> Block:
         pad = width // 6 + 1
         corners = (pad, pad), (pad + width - 1, pad + height - 1)
         mask = cv2.rectangle(np.zeros((height + 2 * pad, width + 2 * pad), np.uint8), *corners, 255, -1)

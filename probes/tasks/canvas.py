@@ -54,7 +54,7 @@ class Scene(Protocol):
     def frame(self, progress: float) -> np.ndarray:
         """The reference solution as an RGB image; progress 0 is the first frame and 1 the last."""
 
-    def mistaken(self) -> "Scene":
+    def mistaken(self) -> Scene:
         """The same puzzle, whose frames play a wrong answer cleanly. It is the same one every time."""
 
 

@@ -74,7 +74,7 @@ class Clock:
     def layout(self) -> bytes:
         return f"{self.start}+{self.minutes}".encode()
 
-    def mistaken(self) -> "Clock":
+    def mistaken(self) -> Clock:
         return replace(self, played=self.minutes - max(self.minutes // 15 * 5, 10))
 
     @cached_property

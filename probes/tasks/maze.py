@@ -70,7 +70,7 @@ class Maze:
         legs = ", then ".join(f"{way} {len(list(run))}" for way, run in groupby(moves))
         return f"The route from the red ball, in cells of the green square's size: {legs}."
 
-    def mistaken(self) -> "Maze":
+    def mistaken(self) -> Maze:
         """Into the side branch that is most nearly as long. Where there is none before the goal, it stops half way."""
         right = self.route
         astray = [

@@ -79,7 +79,7 @@ class Pick:
         name = f"{COLOUR_NAMES[odd.colour]} {SHAPE_NAMES[odd.shape]}"
         return f"The ring goes around the {name} in the {('top', 'middle', 'bottom')[row]} row, at the {across}."
 
-    def mistaken(self) -> "Pick":
+    def mistaken(self) -> Pick:
         return replace(self, ringed=1)
 
     @property

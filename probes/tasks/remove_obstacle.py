@@ -137,7 +137,7 @@ class MarbleRun:
         groups = (*self.routes, self.bridges, self.shelves)
         return repr([self.key, [[(r.catch, r.drop, round(r.top, 2)) for r in group] for group in groups]]).encode()
 
-    def mistaken(self) -> "MarbleRun":
+    def mistaken(self) -> MarbleRun:
         return replace(self, pulled=1 - self.key)
 
     @property

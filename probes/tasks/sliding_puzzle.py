@@ -106,7 +106,7 @@ class SlidingPuzzle:
     def frame(self, progress: float) -> np.ndarray:
         return arranged(self.board, self.blocks, self.places(progress))
 
-    def mistaken(self) -> "SlidingPuzzle":
+    def mistaken(self) -> SlidingPuzzle:
         return replace(self, way=astray(self.answer, partial(slides, self.columns), self.layout, self.answer[-1]))
 
     def _rows(self, order: Order) -> list[list[int]]:

@@ -91,7 +91,7 @@ class Sorting:
     def frame(self, progress: float) -> np.ndarray:
         return arranged(self.board, self.blocks, self.places(progress))
 
-    def mistaken(self) -> "Sorting":
+    def mistaken(self) -> Sorting:
         return replace(self, way=astray(self.way, insertions, self.layout, tuple(sorted(self.way[0]))))
 
 

@@ -9,7 +9,7 @@ from trajprobe.probes.schema import Record
 from trajprobe.probes.store import key_of
 from trajprobe.probes.verdicts import VlmSettings
 from trajprobe.probes.vlm.pictures import Picture
-from trajprobe.probes.vlm.questions import Question, R
+from trajprobe.probes.vlm.questions import Question, Reply
 from trajprobe.probes.vlm.transport import RawReply
 
 _UNFINISHED = {
@@ -31,7 +31,7 @@ class Call(Record):
     replies: list[RawReply]
 
 
-def usable(question: Question[R], raw: RawReply) -> R:
+def usable[R: Reply](question: Question[R], raw: RawReply) -> R:
     """The parsed reply. Raises ValueError, with the reason, if it is cut off or malformed."""
     if problem := _UNFINISHED.get((raw.finish or "").lower().partition(":")[0]):
         raise ValueError(problem)
@@ -42,24 +42,24 @@ class CallCache:
     def __init__(self, folder: Path, settings: VlmSettings) -> None:
         self._folder, self._settings = folder, settings
 
-    def key(self, question: Question[R], vote: int) -> str:
+    def key[R: Reply](self, question: Question[R], vote: int) -> str:
         # The token limit decides whether a reply is whole, not what it says: raising it keeps what was paid for.
         backend = self._settings.backend.model_dump(exclude={"max_tokens"})
         return key_of(backend, self._settings.sheets, vote, question.system, _parts(question))
 
-    def find(self, key: str, question: Question[R]) -> R | None:
+    def find[R: Reply](self, key: str, question: Question[R]) -> R | None:
         for raw in self._replies(key):
             with suppress(ValueError):
                 return usable(question, raw)
         return None
 
-    def seconds(self, question: Question[R]) -> float | None:
+    def seconds[R: Reply](self, question: Question[R]) -> float | None:
         """What the replies to all its votes took when they were given, if that is known."""
         votes = range(self._settings.repeats)
         times = [raw.seconds for vote in votes for raw in self._replies(self.key(question, vote))]
         return None if None in times else round(sum(filter(None, times)), 4)
 
-    def keep(self, key: str, question: Question[R], vote: int, raw: RawReply) -> None:
+    def keep[R: Reply](self, key: str, question: Question[R], vote: int, raw: RawReply) -> None:
         call = Call(
             model=self._settings.backend.model,
             vote=vote,
@@ -82,7 +82,7 @@ class CallCache:
         return self._folder / key[:2] / f"{key}.json"
 
 
-def _parts(question: Question[R]) -> list[str | tuple[str, str]]:
+def _parts[R: Reply](question: Question[R]) -> list[str | tuple[str, str]]:
     return [part if isinstance(part, str) else (part.caption, _file(part)) for part in question.parts]
 
 

@@ -12,7 +12,7 @@ from weakref import WeakValueDictionary
 
 from trajprobe.probes.vlm.cache import CallCache, usable
 from trajprobe.probes.vlm.pictures import contact_sheet
-from trajprobe.probes.vlm.questions import Question, R
+from trajprobe.probes.vlm.questions import Question, Reply
 from trajprobe.probes.vlm.transport import Busy, CallError, Message, RawReply, Refused, Rejected, Transport
 
 ASKS = 3  # for a usable reply
@@ -24,7 +24,7 @@ QUIET_SECONDS = 30  # between two notes on retries
 
 
 class Ask(Protocol):
-    def __call__(self, question: Question[R], vote: int) -> Future[R]: ...
+    def __call__[R: Reply](self, question: Question[R], vote: int) -> Future[R]: ...
 
 
 class Stopped(Exception):
@@ -38,7 +38,7 @@ def wait_for(asked: Sequence[Future[Any]]) -> None:
         raise min(errors, key=lambda error: isinstance(error, Stopped))
 
 
-def replies(asked: Sequence[Future[R]]) -> list[R]:
+def replies[R: Reply](asked: Sequence[Future[R]]) -> list[R]:
     wait_for(asked)
     return [future.result() for future in asked]
 
@@ -80,7 +80,7 @@ class Caller:
         self.usage, self.out_of_budget = usage, False
         self.problem: str | None = None
 
-    def __call__(self, question: Question[R], vote: int) -> Future[R]:
+    def __call__[R: Reply](self, question: Question[R], vote: int) -> Future[R]:
         return self._pool.submit(self._answer, question, vote)
 
     @property
@@ -97,7 +97,7 @@ class Caller:
         self._pool.shutdown()
         self._transport.close()
 
-    def _answer(self, question: Question[R], vote: int) -> R:
+    def _answer[R: Reply](self, question: Question[R], vote: int) -> R:
         key = self._cache.key(question, vote)
         with self._lock:
             asking = self._asking.setdefault(key, threading.Lock())
@@ -117,7 +117,7 @@ class Caller:
             self._failures = 0
             return reply
 
-    def _ask(self, key: str, question: Question[R], vote: int) -> R:
+    def _ask[R: Reply](self, key: str, question: Question[R], vote: int) -> R:
         content, reminder = _content(question, self._sheets), list[str]()
         for attempt in range(ASKS):
             raw = self._send(Message(question.system, content + reminder, question.schema, int(key[:8], 16) + attempt))
@@ -187,7 +187,7 @@ class Caller:
             self.usage.images += sum(isinstance(part, bytes) for part in message.content)
 
 
-def _content(question: Question[R], sheets: bool) -> list[str | bytes]:
+def _content[R: Reply](question: Question[R], sheets: bool) -> list[str | bytes]:
     content: list[str | bytes] = []
     if sheets and question.pictures:
         content += ["All pictures are on this one sheet, in reading order, each under its caption.\n"]

@@ -14,7 +14,7 @@ from trajprobe.probes.verdicts import VlmSettings
 from trajprobe.probes.vlm.cache import CallCache
 from trajprobe.probes.vlm.job import Job, Pictures, Worker
 from trajprobe.probes.vlm.pictures import Film, Picture
-from trajprobe.probes.vlm.questions import Brief, Question, R
+from trajprobe.probes.vlm.questions import Brief, Question, Reply
 
 
 @dataclass
@@ -29,7 +29,7 @@ class Tally:
     most_images: int = 0
     _asked: set[str] = field(default_factory=set)
 
-    def __call__(self, question: Question[R], vote: int) -> Future[R]:
+    def __call__[R: Reply](self, question: Question[R], vote: int) -> Future[R]:
         key, future = self.cache.key(question, vote), Future[R]()
         if (reply := self.cache.find(key, question)) is None:
             pictures = question.pictures

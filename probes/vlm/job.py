@@ -18,7 +18,7 @@ from trajprobe.probes.verdicts import VlmSettings
 from trajprobe.probes.vlm.calls import Ask, Stopped, replies
 from trajprobe.probes.vlm.judge import judge_rates, judge_still, judge_video
 from trajprobe.probes.vlm.pictures import Film, image_jpeg, load_film
-from trajprobe.probes.vlm.questions import Brief, Question, R
+from trajprobe.probes.vlm.questions import Brief, Question, Reply
 from trajprobe.probes.vlm.states import COMPARE_FPS, voted_comparison, voted_reading
 
 CONTROL = -1  # stands for the step of a control's wrong final video, among a branch's clips
@@ -165,7 +165,7 @@ class Worker:
             clip, rates | judge_rates(self.settings) if final and final.digest == clip.digest else rates
         )
 
-    def _votes(self, question: Question[R]) -> list[Future[R]]:
+    def _votes[R: Reply](self, question: Question[R]) -> list[Future[R]]:
         return [self.ask(question, vote) for vote in range(self.settings.repeats)]
 
     def _key(self, kind: Any, job: Job, *steps: int) -> str:

@@ -8,6 +8,8 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
+lazy from huggingface_hub.utils import disable_progress_bars
+
 from trajprobe.models import plugins
 from trajprobe.models.weights import fingerprint, hub_snapshot
 from trajprobe.probes.rater_registry import RATERS, OutsideRater, known_rater
@@ -103,8 +105,6 @@ class RaterChoice:
     def _local(self, model: str) -> tuple[str, str]:
         """The model's name and revision."""
         if not (folder := self._folder):
-            from huggingface_hub.utils import disable_progress_bars
-
             with disable_progress_bars():
                 return model, _from_hub(model, allow_patterns=["config.json"]).name
         if not any(folder.glob("*.safetensors")):

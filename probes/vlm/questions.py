@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -41,12 +41,11 @@ _SYSTEM = (
     "Reply with one JSON object and no other text."
 )
 
-R = TypeVar("R", bound=Reply)
 Part = str | Picture
 
 
 @dataclass(frozen=True)
-class Question(Generic[R]):
+class Question[R: Reply]:
     """`items` is the length of the checklist that the reply must cover, if it has one."""
 
     parts: tuple[Part, ...]
@@ -225,5 +224,5 @@ class Brief:
         return parts
 
 
-def _question(reply: type[R], *parts: Part | None) -> Question[R]:
+def _question[R: Reply](reply: type[R], *parts: Part | None) -> Question[R]:
     return Question(tuple(part for part in parts if part), reply)

@@ -52,7 +52,7 @@ class VlmRater:
     def __str__(self) -> str:
         return f"{self.settings.name}, at {self.settings.backend.base_url or 'this machine'}"
 
-    def beside(self, run: RunFolder) -> "VlmRater":
+    def beside(self, run: RunFolder) -> VlmRater:
         """For another run, on the same budget."""
         other = VlmRater(run, self._choice, self._console)
         other._spent = self._spent

@@ -3,15 +3,13 @@
 import math
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 COMPLETENESS_FPS, RUBRIC_FPS, ZOOM_FPS = 2, 4, 8
 ZOOM_REACH = 0.5
 WINDOW = 10
 SLACK = 5e-4  # some containers round times to the millisecond
 _RUN_GAP = 0.175
-
-T = TypeVar("T")
 
 
 class Shot(NamedTuple):
@@ -43,7 +41,7 @@ def zoom(times: Sequence[float], nominated: Iterable[float]) -> list[list[Shot]]
     return [_shots(times, run) for run in runs]
 
 
-def windows(shots: Sequence[T]) -> list[Sequence[T]]:
+def windows[T](shots: Sequence[T]) -> list[Sequence[T]]:
     """Ten at a time, with neighbours sharing one."""
     return [shots[start : start + WINDOW] for start in range(0, max(len(shots) - 1, 1), WINDOW - 1)]
 
