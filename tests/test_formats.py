@@ -34,6 +34,15 @@ def test_a_released_run_opens_whole_and_without_torch(cli, version):
     pd.testing.assert_frame_equal(trajprobe.load_run(root).scores, pd.read_csv(root / "scores.csv"))
 
 
+def test_a_released_runs_experiments_open_and_go_on(cli):
+    root = released(5)
+    outcomes = (root / "interventions.csv").read_text()
+    assert cli("report moved").code == 0 and (root / "interventions.csv").read_text() == outcomes
+    assert len(trajprobe.plots.sample_layers(root).images) == 6
+    (branch,) = json.loads(cli("intervene moved --step 3 --plant wrong --json").out)["branches"]
+    assert (branch["name"], branch["n"]) == ("plant-wrong-step3", 2)
+
+
 def test_every_command_refuses_a_newer_format_and_writes_nothing(cli, server):
     def files():
         return {path: path.is_file() and path.read_bytes() for path in Path().rglob("*")}
@@ -46,12 +55,17 @@ def test_every_command_refuses_a_newer_format_and_writes_nothing(cli, server):
     for name in ("videos/maze/1.mp4", "steps/step_000.mp4", "steps/step_001.mp4"):
         write_whole(Path(name), Path("suite/maze/1/ground_truth.mp4").read_bytes())
     before = files()
-    commands = {one.name or one.callback.__name__ for one in app.registered_commands} - {"read", "doctor"}
+    commands = {(one.name or one.callback.__name__).replace("_", "-") for one in app.registered_commands} - {
+        "read",
+        "doctor",
+    }
     lines = {"compare": "moved moved", "export": "moved exported"}
     lines |= {"score": "videos --suite suite --out moved", "import": "steps --at 1,2 --prompt Solve --out moved"}
     rating = ["--out moved", "rate moved", *(f"{name} {lines[name]}" for name in ("score", "import"))]
     for line in [
         "--out moved",
+        "--out moved --seeds 0,1 --prune-at 2",
+        "intervene moved --step 1",
         *(f"{name} {lines.get(name, 'moved')}" for name in commands),
         *(f"{line} {rater}" for line in rating for rater in ("--rater rules", server.options)),
     ]:

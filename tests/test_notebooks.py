@@ -2,14 +2,17 @@
 
 import subprocess
 import sys
+from contextlib import chdir
 from pathlib import Path
 
 import nbformat
 import pytest
 from nbclient import NotebookClient
 from scripted import scripted_run
+from test_study_options import write_lora
 
 from trajprobe.analysis.labelling.desk import Desk
+from trajprobe.analysis.plots.style import off_screen
 
 NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
 DEFAULT = '"../runs/wan-mini"'
@@ -54,6 +57,26 @@ def executed(name, clone, run=None):
 def test_on_wan_mini(clone, name, figures, words):
     shown, text = executed(name, clone)
     assert shown == figures and all(one in text for one in words)
+
+
+def test_the_experiments_run_and_are_saved_with_their_results(cli):
+    """In this process, which spares starting Python 14 times. The last cell's plugin is run by test_extending.py."""
+
+    def python(*words):
+        with chdir(names["RUNS"]):
+            if words[0] == "-m":
+                assert (done := cli(" ".join(words[2:]))).code == 0, done.err
+            else:
+                write_lora(words[1], 0)
+
+    setup, *cells = [one for one in nbformat.read(NOTEBOOKS / "experiments.ipynb", 4).cells if one.cell_type == "code"]
+    assert all(one.outputs for one in cells) and sum("image/png" in str(one.outputs) for one in cells) == 3
+    exec(setup.source, names := {})
+    names |= {"python": python, "LIMIT": 1, "RUNS": Path.cwd()}
+    with off_screen():
+        for cell in cells[:-1]:
+            exec(cell.source.replace("1,4,10,20,30,35", "35"), names)
+    assert len(list(Path().glob("*/report.html"))) == 9
 
 
 def test_on_another_run(clone, tmp_path):
