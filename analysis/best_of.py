@@ -42,37 +42,47 @@ def ranked(seeds: Seeds, step: int) -> list[Sample]:
 
 @dataclass(frozen=True)
 class Costs:
-    """Median seconds, of a denoising step and of decoding and reading one clip. Unless `timed`, only steps count."""
+    """Median seconds, of a call's start, a step, and decoding and reading a clip. Unless `timed`, only steps count."""
 
+    start: float = 0
     step: float = 1
     decoding: float = 0
     rating: float = 0
     timed: bool = False
 
     @classmethod
-    def of(cls, run: Run) -> Costs:
-        folder, samples = RunFolder(run.path), run.record.samples
+    def of(cls, runs: list[Run]) -> Costs:
+        places = [(RunFolder(run.path), run.record.samples) for run in runs]
+        calls = [one for folder, samples in places for one in map(folder.sample_record, samples) if one]
+        lines = [line for run in runs for rows in run.sample_rows for line in rows.lines.values()]
         kinds = (
-            [one.seconds for one in map(folder.sample_record, samples) if one],
-            [one.seconds for one in map(folder.clips_record, samples) if one],
-            [line.seconds for rows in run.sample_rows for line in rows.lines.values() if line and line.reading],
+            [one.start for one in calls],
+            [one.seconds for one in calls],
+            [one.seconds for folder, samples in places for one in map(folder.clips_record, samples) if one],
+            [line.seconds for line in lines if line and line.reading],
         )
-        step, decoding, rating = ([seconds for seconds in kind if seconds is not None] for kind in kinds)
-        return cls(median(step), median(decoding), median(rating), True) if step and decoding and rating else cls()
+        if not all(known := [[seconds for seconds in kind if seconds is not None] for kind in kinds]):
+            return cls()
+        start, step, decoding, rating = map(median, known)
+        return cls(start, step, decoding, rating, True)
 
     def stretch(self, steps: int) -> float:
-        """So many steps, and a look at the result."""
-        return steps * self.step + self.decoding + self.rating
+        """A call of so many steps, and a look at the result."""
+        return self.start + steps * self.step + self.decoding + self.rating
 
 
 @dataclass(frozen=True)
 class Policy:
-    """`finished` seeds of each instance are taken to the end, or None for as many as it takes to find a right one."""
+    """`finished` seeds of each instance are taken to the end, or None for as many as it takes to find a right one.
+
+    The result is not known for so many instances as are `open`.
+    """
 
     step: int | None
     finished: int | None
     compute: float
     success: Estimate
+    open: int
 
 
 @dataclass(frozen=True)
@@ -92,6 +102,10 @@ class BestOf:
             return None
         found = cls(run, load_beside(finished, run) if settings.stop_after else run)
         return found if found.count > 1 and found.instances else None
+
+    @property
+    def runs(self) -> list[Run]:
+        return [self.run, *[self.ends] * (self.ends is not self.run)]
 
     @cached_property
     def count(self) -> int:
@@ -113,7 +127,7 @@ class BestOf:
 
     @cached_property
     def costs(self) -> Costs:
-        return Costs.of(self.run)
+        return Costs.of(self.runs)
 
     @cached_property
     def right(self) -> dict[Sample, bool | None]:
@@ -155,7 +169,7 @@ class BestOf:
     def _policy(self, step: int | None, finished: int | None, seconds: float, chosen: list[list[Sample]]) -> Policy:
         found = [_any(map(self.right.get, samples)) for samples in chosen]
         success = Estimate.of(range(len(found)), found, len(found))
-        return Policy(step, finished, 100 * seconds / (self.count * self._whole), success)
+        return Policy(step, finished, 100 * seconds / (self.count * self._whole), success, found.count(None))
 
     def table(self) -> Table:
         lines = [
@@ -171,30 +185,30 @@ class BestOf:
 
     def _gain(self, policy: Policy) -> Estimate | None:
         """It can only lose, since it finishes some of the same seeds."""
-        if policy.finished in (None, self.count) or self.open:
+        if policy.finished in (None, self.count) or self.plain.open or policy.open:
             return None
         return replace(self.plain.success.paired(policy.success)[2], most=0)
-
-    @property
-    def open(self) -> int:
-        """The instances for which plain best-of-N's result is not known."""
-        return sum(_any(map(self.right.get, seeds)) is None for seeds in self.instances)
 
     def _notes(self) -> list[str]:
         costs, total = self.costs, len(by_instance(self.run))
         notes = [
             "Success: a finished seed ends right. Compute is of plain best-of-N's, "
             + (
-                f"at this run's median times: {costs.step:.3g} s a step, {costs.decoding:.3g} s to decode a clip and "
-                f"{costs.rating:.3g} s to read it."
+                f"at this run's median times: {costs.start:.3g} s to start a call, {costs.step:.3g} s a step, "
+                f"{costs.decoding:.3g} s to decode a clip and {costs.rating:.3g} s to read it."
                 if costs.timed
                 else "in denoising steps alone, since this run has not timed its decoding and rating."
             )
         ]
-        if self.open:
+        if waiting := max((one.open for one in self.policies if one is not self.plain), default=0):
             notes.append(
-                f"{self.open} instances have no right seed so far, and seeds that are not finished or not read. They "
-                "count as failures, and the intervals allow for either result: plain best-of-N may be higher."
+                f"Up to {waiting} instances count as failures only because their chosen seeds are not finished or not "
+                "read. Run the study's command again, with this rater."
+            )
+        if self.plain.open:
+            notes.append(
+                f"{self.plain.open} instances have no right seed so far, and seeds that are not finished or not read. "
+                "They count as failures, and the intervals allow for either result: plain best-of-N may be higher."
             )
         if left := total - len(self.instances):
             notes.append(f"{left} instances are left out, since not all their seeds are read.")
@@ -204,8 +218,7 @@ class BestOf:
 def best_of(run: str | Path | Run, rater: str | None = None) -> Tables:
     """Success against compute, for plain best-of-N and for finishing only the seeds that look best at an early step."""
     found = found_in(run, rater)
-    runs = [found.run, *[found.ends] * (found.ends is not found.run)]
-    return Tables.of(replace(Pool.of(runs, paired=True), parts=True), [found.table()])
+    return Tables.of(replace(Pool.of(found.runs, paired=True), parts=True), [found.table()])
 
 
 def found_in(run: str | Path | Run, rater: str | None = None) -> BestOf:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from trajprobe.analysis.rows import Row, SampleRows
 from trajprobe.analysis.run import Run, load_beside, load_run, standing_lines
 from trajprobe.analysis.tracks import Track
 from trajprobe.probes.labels import same_answer
-from trajprobe.probes.records import Branch, Sample, Settings, State
+from trajprobe.probes.records import Branch, InstanceRecord, Sample, Settings, State
 from trajprobe.probes.store import RunFolder, clip_place, vlm_key
 
 HEADINGS = {name: name for name in ("changed", "recovery", "damage", "upset", "undone")} | {"gain": "net gain"}
@@ -46,21 +46,24 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Contrast:
-    """One branch and its control, by one rater."""
+    """One branch and its control, by one rater. `current` gives an instance as the branched run now has it."""
 
     branch: Branch
     run: Run
     control: Run
     pool: Pool
+    current: Callable[[Sample], InstanceRecord | None]
 
     @cached_property
     def outcomes(self) -> list[Outcome]:
-        """Of the samples whose final video is read in both."""
+        """Of the samples whose final video is read in both, by the rules and the rubric that now hold."""
         step, final, found = self.branch.step, self.run.record.settings.final, []
         controls = dict(zip(self.control.record.samples, self.control.sample_rows, strict=True))
         for sample, track in zip(self.run.record.samples, self._tracks, strict=True):
             rows, other = track.rows, controls.get(sample)
-            if rows and other and final in (states := rows.states) and final in other.states:
+            if not (rows and other and self._judged_as_now(sample, rows, other)):
+                continue
+            if final in (states := rows.states) and final in other.states:
                 ends, changed = (states[final], other.states[final]), self._changed(sample, rows, other)
                 around = states.get(step), states.get(step + 1)
                 alike = rows.digests.get(step) == other.digests.get(step) and self._made_alike(sample)
@@ -128,6 +131,10 @@ class Contrast:
         line = self._log.get(vlm_key("pair", digests, sample, rows.instance, self.run.record.rater or ""))
         return not line.comparison.same if line and line.comparison else None
 
+    def _judged_as_now(self, sample: Sample, *sides: SampleRows) -> bool:
+        now = self.current(sample) or sides[0].instance
+        return all(one.instance == now for one in sides)
+
     def _made_alike(self, sample: Sample) -> bool:
         records = (RunFolder(run.path).sample_record(sample) for run in (self.run, self.control))
         return len({repr((one.device, one.versions, one.fast_paths)) for one in records if one}) < 2
@@ -150,7 +157,8 @@ def contrasts(path: Path, rater: str | None = None, only: Iterable[Branch] | Non
             runs[key] = _control(base.branch(branch.control), run)
         pairs.append((branch, run, runs[key]))
     pool = replace(Pool.of(list(runs.values()), paired=True), parts=True)
-    return [Contrast(*pair, pool) for pair in pairs]
+    current = cache(base.instance_record)
+    return [Contrast(*pair, pool, current) for pair in pairs]
 
 
 def _control(folder: RunFolder, branch: Run) -> Run:
@@ -215,7 +223,10 @@ def _notes(found: list[Contrast]) -> list[str]:
         "right. Net gain: the share that ends right, minus the controls'."
     ]
     if lacking := sum(len(one.run.record.samples) for one in found) - len(outcomes):
-        notes.append(f"{lacking} branches of samples are left out, since they or their controls are not read yet.")
+        notes.append(
+            f"{lacking} branches of samples are left out, since they or their controls are not read yet, or not by the "
+            "run's present rules and rubrics. Run the commands that made them again."
+        )
     if unknown := sum(one.changed is None for one in outcomes):
         notes.append(f"{unknown} wrong answers are not compared with their controls', so the changed are too few.")
     if unlike := sum(not one.alike for one in outcomes):

@@ -27,7 +27,7 @@ class Experiments:
     @property
     def runs(self) -> list[Run]:
         """Those within the run's folder."""
-        inner = [self.best.ends] if self.best and self.best.ends is not self.best.run else []
+        inner = self.best.runs[1:] if self.best else []
         return inner + (self.contrasts[0].pool.runs if self.contrasts else [])
 
     @property

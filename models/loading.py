@@ -38,13 +38,12 @@ def load_generator(
     prepare: Callable[[Adapter], None] | None = None,
 ) -> Generator:
     """`prepare` may change the loaded pipeline, before it gets its fast paths and its place."""
-    model.choose_guidance(sampling.guidance)
     import_quietly()
-    from trajprobe.models.families import find_family
+    from trajprobe.models.families import load_family
     from trajprobe.models.generator import Generator
 
     try:
-        adapter = find_family(model.family).load(folder, sampling, placement.device)
+        adapter = load_family(model.family, folder, sampling, placement.device)
         if prepare:
             prepare(adapter)
         return Generator(adapter, model, sampling, placement, speed, prompts, say)

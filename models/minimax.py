@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from accelerate import cpu_offload_with_hook  # type: ignore[import-untyped]
+from accelerate.hooks import remove_hook_from_module
 from diffusers import (
     AutoencoderKLMiniMaxH3,
     MiniMaxH3Blocks,
@@ -132,6 +133,8 @@ class MiniMax(Adapter):
         return adapter
 
     def offload_models(self, device: str) -> None:
+        for part in (self.pipe.transformer, self.pipe.vae):  # a second set of hooks would hide the device
+            remove_hook_from_module(part)
         _, transformer = cpu_offload_with_hook(self.pipe.transformer, device)
         _, transformer.hook.prev_module_hook = cpu_offload_with_hook(self.pipe.vae, device, transformer)
 

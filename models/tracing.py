@@ -55,7 +55,7 @@ class Trajectory:
         snapshots = self.snapshots(sample)
         if step not in snapshots:
             raise ValueError(f"step {step} was not recorded; the recorded steps are {list(snapshots)}")
-        return decode(self._pipe, snapshots[step].latents, stock=stock, dtype=dtype)
+        return Decoder(adapter_for(self._pipe), stock=stock, dtype=dtype).one(snapshots[step].latents)
 
 
 @contextmanager
@@ -116,4 +116,5 @@ def decode(pipe: Any, latents: torch.Tensor, *, stock: bool = False, dtype: torc
     A streaming decoder reads the VAE's weights. It works in `dtype`: by default, half precision if the pipeline is
     in half precision and the hardware has it. `stock=True` calls the VAE itself, for the pipeline's very pixels.
     """
-    return Decoder(adapter_for(pipe), stock=stock, dtype=dtype).one(latents)
+    adapter = adapter_for(pipe)
+    return Decoder(adapter, stock=stock, dtype=dtype).one(adapter.held(latents))

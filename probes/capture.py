@@ -34,10 +34,10 @@ _LIBRARIES = ("probe-trajectory", "torch", "diffusers", "transformers", "av", "n
 
 @dataclass(frozen=True)
 class Take:
-    """One sample's denoising. `seconds` is the time of a step, and `tape` is there if it goes beyond the stored one."""
+    """One sample's denoising. The `times` are a record's, and `tape` is there if it goes beyond the stored one."""
 
     snapshots: Snapshots
-    seconds: float | None
+    times: dict[str, float]
     tape: Tape | None
     maps: bytes | None
 
@@ -46,6 +46,13 @@ def noise_seed(sample: Sample) -> int:
     """Depends on the instance and the seed alone, never on the order of work."""
     digest = hashlib.sha256(f"{sample.task}/{sample.instance}/{sample.seed}".encode()).digest()
     return int.from_bytes(digest[:6])
+
+
+def _times(ends: list[float], played: int) -> dict[str, float]:
+    """From when a call began, and when each of its steps ended. The first step's time holds the call's start too."""
+    if not len(steps := np.diff(ends[max(played, 1) :])):
+        return {}
+    return {"seconds": steps.mean(), "start": max(ends[-1] - ends[0] - steps.mean() * (len(ends) - 1 - played), 0)}
 
 
 class Camera:
@@ -57,6 +64,9 @@ class Camera:
         self._versions = {name: version(name) for name in _LIBRARIES}
         self._device = "cpu" if device == "cpu" else torch.cuda.get_device_name(device)
         self._tapes = plan.origin(run).tapes
+        if layers := plan.settings.layers:
+            with activations(generator.adapter.pipe, None, layers):  # so that a bad choice is no sample's error
+                pass
         self._described, self._paths = False, FastPaths(run)
         with run.turn:
             if not run.record().fast_paths and run.has_samples():  # made in format 1 or 2, by stock Diffusers
@@ -74,22 +84,23 @@ class Camera:
         batch, last, edit = [shots[sample] for sample in samples], settings.captured[-1], self._edit(samples)
         replays = taped and not settings.layers  # a step that is played back has no activations
         tape = joined([read_tape(self._tapes / sample.path) for sample in samples]) if replays else []
-        grows, computed, start = len(tape) < taped, last - min(len(tape), taped), perf_counter()
+        grows, ends = len(tape) < taped, [perf_counter()]
         if group := settings.ensemble:
             edit, tape = ensemble(generator, batch, group.members, taped := min(group.steps, last))
-            computed += (group.members - 1) * taped
+        played = min(len(tape), taped)
 
         def after(step: int) -> None:
+            ends.append(perf_counter())
             on_step(step / (last + 1))
 
         pipe, layers = generator.adapter.pipe, settings.layers
         with activations(pipe, settings.at, layers) if layers else nullcontext() as maps:
             each = shoot(generator, batch, settings.captured, settings.view, after, edit=edit, tape=tape, taped=taped)
-        seconds = (perf_counter() - start) / computed / len(batch) if computed else None
+        times = {name: seconds / len(batch) for name, seconds in _times(ends, played).items()}
         return [
             Take(
                 snapshots,
-                seconds,
+                times,
                 part(tape, row, len(batch)) if grows else None,
                 layers_bytes(maps.samples[row], maps.layers) if maps else None,
             )
@@ -119,7 +130,7 @@ class Camera:
             device=self._device,
             versions=self._versions,
             fast_paths=self.generator.fast_paths,
-            seconds=take.seconds,
+            **take.times,
         )
         if not self._described:
             self._run.change(self._description)

@@ -15,8 +15,9 @@ from trajprobe.models.fit import Fit
 from trajprobe.models.loading import import_quietly, load_generator
 from trajprobe.models.needs import GB, Offload, require_disk
 from trajprobe.probes.collector import collector_paused
-from trajprobe.probes.plan import Plan, make_plan
+from trajprobe.probes.plan import Plan, make_plan, with_lora
 from trajprobe.probes.suites.choice import SuiteChoice
+from trajprobe.probes.work import lora_merger
 
 if TYPE_CHECKING:
     from trajprobe.models.checks import Check, Suspect
@@ -83,6 +84,7 @@ def checkup(
     device: str | None,
     offload: Offload | None,
     asked: Speed,
+    lora: list[str],
     say: Callable[[str], None],
 ) -> Checkup:
     """Says the plan, and each check as it is made. Memory is planned for a study's clips."""
@@ -91,7 +93,7 @@ def checkup(
     short = next(count for count in model.frame_rule.counts if count >= min(FRAMES, model.frames))
     options["frames"] = short if frames is None else frames
     makers = {"stop_after": None, "at": "all", "view": "x0", "guidance": None, "shift": None}
-    plan = make_plan(name, folder, SuiteChoice(limit=2), [0], **options, **makers)
+    plan = with_lora(make_plan(name, folder, SuiteChoice(limit=2), [0], **options, **makers), lora, None)
     with collector_paused():
         import_quietly()
         from trajprobe.models import resources
@@ -107,7 +109,7 @@ def checkup(
     speed, paths = plan_speed(asked, placement.device, sampling.dtype, small, None)
     folder = plan.folder or _fetch(plan, say)
     summary = {
-        "model": f"{model.name} ({folder})",
+        "model": plan.describe(str(folder)),
         "device": f"{placement.description}, {sampling.dtype}",
         "speed": paths,
         "video": f"{width}x{height}, {sampling.frames} frames, {sampling.steps} steps",
@@ -118,7 +120,8 @@ def checkup(
     shot, other = (
         Shot(Fit.of(image, (width, height))(image), prompt, seed) for seed, (image, prompt) in enumerate(pictures)
     )
-    generator = load_generator(model, folder, sampling, placement, Speed(stock=True), [shot.prompt, other.prompt], say)
+    prompts = [shot.prompt, other.prompt]
+    generator = load_generator(model, folder, sampling, placement, Speed(stock=True), prompts, say, lora_merger(plan))
     proof = Proof(generator, shot, other, lambda check: say(check.line()))
     proof.run(speed)
     used = generator.fast_paths | {"decoder": generator.decoder.name}

@@ -38,6 +38,10 @@ class Plan:
     taped: int = 0
     lora: LoraChoice | None = None
 
+    def describe(self, weights: str) -> str:
+        """The model, in a plan's words."""
+        return f"{self.model.name} ({weights})" + f", with the LoRA {self.settings.lora}" * bool(self.settings.lora)
+
     def origin(self, run: RunFolder) -> RunFolder:
         """The base, or else the plan's own run."""
         return RunFolder(self.base) if self.base else run
@@ -82,7 +86,7 @@ def choose_settings(
     sampling = Sampling(
         steps=steps,
         frames=model.choose_frames(frames),
-        guidance=guidance or model.guidance,
+        guidance=model.choose_guidance(guidance),
         shift=shift or tier.shift,
         negative_prompt=model.negative_prompt,
         dtype=dtype or ("bfloat16" if tier.repo else "float32"),
@@ -137,14 +141,16 @@ def make_plan(name: str, folder: Path | None, choice: SuiteChoice, seeds: list[i
     return Plan(model, settings.model_copy(update={"suite": suite}), folder, list(asked), samples, faults)
 
 
-def with_lora(plan: Plan, texts: list[str], scale: float | None, run: RunFolder) -> Plan:
+def with_lora(plan: Plan, texts: list[str], scale: float | None, run: RunFolder | None = None) -> Plan:
     """With the user's LoRA, or else the model's own if it has one. A hub repository stays at the run's commit."""
-    if not (texts := texts or list(filter(None, [plan.model.lora]))):
+    if (own := plan.model.lora) and any(text.partition("@")[0] != own for text in texts):
+        raise ValueError(f"{plan.model.name} has its own LoRA; for another or a copy, give --lora to its base model")
+    if not (texts := texts or list(filter(None, [own]))):
         if scale is not None:
             raise ValueError("--lora-scale needs --lora")
         return plan
     check_scale(scale := 1.0 if scale is None else scale)
-    before = run.record().settings if run.exists() else None
+    before = run.record().settings if run and run.exists() else None
     lora = choose_lora(texts, plan.model, before.lora if isinstance(before, Settings) else None)
     settings = plan.settings.model_copy(update={"lora": lora.identity, "lora_scale": scale})
     return replace(plan, settings=settings, lora=lora)

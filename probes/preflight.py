@@ -8,18 +8,19 @@ from trajprobe.probes.records import Settings
 from trajprobe.probes.share import Share
 from trajprobe.probes.source import weights_source
 from trajprobe.probes.store import RunFolder
+from trajprobe.probes.tapes import tape_length
 
 # In bytes. A clip is allowed more than real ones take; each also gets a picture of the rater's evidence.
 _CLIP_PER_PIXEL, _EVIDENCE = 0.17, 30_000
 
 
 def preflight(shares: list[Share], machine: dict[str, str], finished: str = "") -> dict[str, str]:
-    """The plan's lines by their headings, for a study or all the branches of one.
+    """The plan's lines by their headings, for a study, both parts of a pruned one, or all the branches of one.
 
     `machine` has the lines on where it will run, and `finished` says which samples a pruned study takes further.
     """
     run, plan, decode = shares[0].run, shares[0].plan, shares[0].todo.decode
-    model, settings, sampling = plan.model, plan.settings, plan.settings.sampling
+    settings, sampling = plan.settings, plan.settings.sampling
     to_make, to_capture, latents, clips = (sum(column) for column in zip(*map(_amounts, shares), strict=True))
     latents += _tape_bytes(plan, run)
     root = plan.base / "branches" if plan.base else run.root
@@ -39,12 +40,12 @@ def preflight(shares: list[Share], machine: dict[str, str], finished: str = "") 
         probes += f", and then to the end for {finished}" if finished else ", and no further, so there are no scores"
     edited = ", ".join(one.name for one in branches if one and one != one.control)
     return {
-        "Model": f"{model.name} ({origin})" + f", with the LoRA {settings.lora}" * bool(settings.lora),
+        "Model": plan.describe(origin),
         **machine,
         "Video": f"{settings.size}, {sampling.frames} frames, {sampling.steps} steps, "
         f"guidance {sampling.guidance:g}, shift {sampling.shift:g}",
         **({"Branches": f"{edited}, and a control for each step"} if edited else {"Probes": probes}),
-        "Samples": f"{to_make} to {'make' if decode else 'capture'} of {len(plan.asked) * len(shares)} "
+        "Samples": f"{to_make} to {'make' if decode else 'capture'} of {sum(len(one.plan.asked) for one in shares)} "
         f"({settings.suite})" + (f"; {only_decoded} of them need only decoding" if only_decoded else ""),
         "Output": f"{root}, about {size_text(latents + clips)}{advice}",
     }
@@ -58,10 +59,12 @@ def _amounts(share: Share) -> tuple[int, int, float, float]:
 
 
 def _tape_bytes(plan: Plan, run: RunFolder) -> float:
-    """Of the samples that have none yet. A step's passes give as many values as its latents have, each."""
+    """Of the steps that are on no tape yet. A step's passes give as many values as its latents have, each."""
     sampling, folder = plan.settings.sampling, plan.origin(run).tapes
-    lacking = sum(not (folder / sample.path).exists() for sample in plan.samples) if plan.taped else 0
-    passes = (1 + (sampling.guidance > 1)) * plan.taped
+    lacking = (
+        sum(max(plan.taped - tape_length(folder / sample.path), 0) for sample in plan.samples) if plan.taped else 0
+    )
+    passes = 1 + (sampling.guidance > 1)
     return lacking * passes * _latent_bytes(plan.model, plan.settings) / (1 + (sampling.dtype != "float32"))
 
 

@@ -46,5 +46,11 @@ class Pruning:
         )
 
     @property
+    def first_seeds(self) -> list[Sample]:
+        """As many samples as will be finished, for planning before they are chosen."""
+        seeds = sorted({sample.seed for sample in self.whole.asked})[: self.keep]
+        return [sample for sample in self.whole.samples if sample.seed in seeds]
+
+    @property
     def _probed(self) -> list[int]:
         return self.whole.settings.at if self.chosen else []

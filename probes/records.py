@@ -206,7 +206,10 @@ class StepRecord(Record):
 
 
 class SampleRecord(Record):
-    """`latents` is the SHA-256 of snapshots.safetensors. `seconds` is the time of one denoising step."""
+    """`latents` is the SHA-256 of snapshots.safetensors.
+
+    `seconds` is the time of one denoising step, and `start` that of the rest of the call, such as encoding the image.
+    """
 
     remedy = "delete it: no label or score depends on it"
 
@@ -217,6 +220,7 @@ class SampleRecord(Record):
     fast_paths: dict[str, str] | None = None
     latents: str | None = None
     seconds: float | None = None
+    start: float | None = None
 
 
 class ClipsRecord(Record):

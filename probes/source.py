@@ -17,7 +17,9 @@ def weights_source(run: RunFolder, plan: Plan) -> Path | weights.HubWeights:
 
 
 def fetch_weights(run: RunFolder, plan: Plan) -> Path:
-    """Download them if need be. The first worker to have them fixes the run's revision."""
+    """Download them and any LoRA if need be. The first worker to have them fixes the run's revision."""
+    if plan.lora:
+        plan.lora.fetch()
     source = weights_source(run, plan)
     folder = source if isinstance(source, Path) else source.fetch()
     revision = plan.settings.weights if isinstance(source, Path) else folder.name

@@ -3,10 +3,10 @@
 import hashlib
 from pathlib import Path
 
-from safetensors.torch import load, save
+lazy from safetensors.torch import load, save
 
-from trajprobe.hooks.replay import Tape
 from trajprobe.probes.files import discard, write_whole
+lazy from trajprobe.hooks.replay import Tape
 
 
 def read_tape(folder: Path) -> Tape:
@@ -20,6 +20,11 @@ def read_tape(folder: Path) -> Tape:
             return _parsed(content)
         discard(path)
     return []
+
+
+def tape_length(folder: Path) -> int:
+    """Its steps, by the file's name alone."""
+    return max((int(path.name[:3]) for path in folder.glob("[0-9][0-9][0-9]-*.safetensors")), default=0)
 
 
 def write_tape(folder: Path, tape: Tape) -> None:

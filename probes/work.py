@@ -72,7 +72,7 @@ def _make(share: Share, bench: Bench, rate: Callable[[Sample], None], say: Say, 
         with _turn_to_load(share):
             placement, speed = (machine := _settle(share, bench.machine, say)).placement, machine.speed
             generator = loading.load_generator(
-                plan.model, folder, sampling, placement, speed, prompts, say, _lora(plan)
+                plan.model, folder, sampling, placement, speed, prompts, say, lora_merger(plan)
             )
     bench.generator = generator if bench.holds else None
     apart, darkroom = works_apart(plan.model, generator.placement.device, generator.decoder.name), None
@@ -83,7 +83,7 @@ def _make(share: Share, bench: Bench, rate: Callable[[Sample], None], say: Say, 
     make_samples(run, claims, Camera(run, plan, generator), darkroom, say, report, apart=apart)
 
 
-def _lora(plan: Plan) -> Callable[[Adapter], None] | None:
+def lora_merger(plan: Plan) -> Callable[[Adapter], None] | None:
     from trajprobe.models.lora import apply_lora
 
     return None if plan.lora is None else partial(apply_lora, choice=plan.lora, scale=plan.settings.lora_scale or 1)

@@ -82,9 +82,7 @@ def test_tracing_changes_nothing_and_ends_with_the_pipelines_video(load, call, d
     assert abs(off).max() <= 1 if dtype == torch.float32 else (off**2).mean() ** 0.5 < 2.55  # 40 dB
 
 
-def test_the_latents_that_a_pipeline_returns_decode_to_its_video(name, load, call, request):
-    if name == LTX:
-        request.applymarker(pytest.mark.xfail(strict=True, reason="`decode` does not apply `Adapter.held` yet"))
+def test_the_latents_that_a_pipeline_returns_decode_to_its_video(name, load, call):
     pipe = load()
     latents, video = call(pipe, 2), np.stack(call(pipe, 2, output_type="pil")[0])
     for given in (latents, latents[0]):

@@ -11,6 +11,7 @@ from scripted import scripted_run
 
 import trajprobe
 from trajprobe.analysis.best_of import BestOf, Costs
+from trajprobe.probes.capture import _times
 from trajprobe.probes.store import RunFolder
 
 
@@ -40,8 +41,21 @@ def test_success_and_compute(cli, monkeypatch):
     assert found["10 1", "gain"]["value"] == -66.7
     text = cli("best-of run").out
     assert "in denoising steps alone" in text and "1 instances are left out" in text
-    monkeypatch.setattr(Costs, "of", lambda run: Costs(1, 7, 3, True))
-    assert figures(cli("best-of run --json"))["10 1", "compute"]["value"] == pytest.approx((4 * 20 + 40) / 2)
+    monkeypatch.setattr(Costs, "of", lambda runs: Costs(5, 1, 7, 3, True))
+    assert figures(cli("best-of run --json"))["10 1", "compute"]["value"] == pytest.approx((4 * 25 + 45) / 2.2)
+
+
+def test_a_chosen_seed_that_is_not_read_yet_is_no_loss(cli):
+    seeded("run", ["rr", "Ar"], ["r!", "Ar"])
+    found = cli("best-of run --json")
+    assert "chosen seeds are not finished" in found.out
+    assert all(one["value"] is None for one in json.loads(found.out)["figures"] if one["column"] == "gain")
+
+
+def test_the_start_of_a_call_is_not_spread_over_its_steps():
+    assert _times([0, 12, 14, 16], 0) == {"seconds": 2, "start": 10}
+    assert _times([0, 10, 10.5, 12.5], 2) == {"seconds": 2, "start": 10.5}
+    assert _times([0, 12], 0) == _times([0, 10, 11], 2) == {}
 
 
 @settings(max_examples=15, suppress_health_check=[HealthCheck.function_scoped_fixture])
@@ -66,6 +80,7 @@ def test_a_pruned_study_finishes_the_very_samples_of_a_plain_one(cli, monkeypatc
     assert "Best of 4 seeds" in Path("pruned/report.html").read_text()
     assert "they are not typical" in cli("table pruned/finished").out
 
+    assert "6 to make of 16" in cli(study, "--prune-at 3 --keep 4 --out pruned --dry-run").err
     assert cli(study, "--prune-at 3 --keep 4 --out pruned").code == 0
     assert finals("pruned/finished") == whole
     assert len(trajprobe.plots.success_by_compute("pruned").lines) == 3

@@ -48,6 +48,14 @@ def restart(monkeypatch, tmp_path):
     forget()
 
 
+def test_a_study_traces_with_the_plugins_own_adapter(cli, restart):
+    own = "        def expert(self, timestep):\n            return 'mine'\n\n    return EulerWan"
+    Path("euler.py").write_text(FILES["euler.py"].replace("    return EulerWan", own))
+    restart("euler.py")
+    assert cli("--model euler-mini --limit 1 --steps 2 --out run --weights", trajprobe.MINI_WEIGHTS).code == 0
+    assert set(trajprobe.load_run("run").readings.expert) == {"mine"}
+
+
 @pytest.fixture
 def follow(cli, restart):
     """Runs an example's shell lines, and gives each command's output."""

@@ -96,11 +96,28 @@ def test_what_cannot_be_branched_is_refused_before_anything_is_written(cli, run,
         "--step 1 --plant wide.mp4 --limit 1": "must have the shape of 112x112",
         "--step 1 --seeds 5": "no sample with seed 5",
         f"--step 1 --weights {tiny_weights('wan2.2')}": "does not hold the weights",
+        "--limit 1": "need --step",
         "": "has no rated branches",
     }.items():
         done = cli("intervene run", options)
         assert done.code == 1 and cause in done.err, options
     assert cli("intervene run --step 1 --dry-run").code == 0 and not Path("run/branches").exists()
+
+
+def test_branches_wait_for_changed_rules(cli, run):
+    (picture,) = run.root.glob("instances/pick_unique/*/first_frame.png")
+
+    def study(target):
+        Path("rules.json").write_text(json.dumps({"task": "pick_unique", "target": target}))
+        assert cli("--steps 4 --prompt Circle --rules rules.json --out own --image", picture).code == 0
+
+    target = run.instance_record(run.record().samples[1]).rules.target
+    study(target)
+    assert [one["n"] for one in result(cli("intervene own --step 3 --noise 0,0.1 --json"))["branches"]] == [1, 1]
+    study([target[0] + 0.01, target[1]])
+    assert result(cli("intervene own --step 3 --noise 0.1 --json"))["samples"] == 1
+    found = result(cli("intervene own --json"))
+    assert [one["n"] for one in found["branches"]] == [0, 1] and "present rules" in found["notes"][1]
 
 
 def scripted_branches(edit, branched, controls):

@@ -39,10 +39,21 @@ def test_a_lora_is_part_of_a_runs_settings_and_of_its_branches(cli):
 
     for options in ("", "--lora other.safetensors"):
         done = cli("intervene tuned --step 2 --noise 0", options)
-        assert done.code == 1 and "LoRA" in done.err and not Path("tuned/branches").exists()
+        assert done.code == 1 and "lora" in done.err.lower() and not Path("tuned/branches").exists()
     assert json.loads(cli("intervene tuned --step 2 --noise 0 --json --lora moved.safetensors").out)["changed"] == 0
     own, branch = (trajprobe.load_run(run).sample_rows[0] for run in ("tuned", "tuned/branches/control-step2"))
     assert own.digests[2] == branch.digests[2]
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ("--model vbvr-wan2.2 --lora mine.safetensors", "its own LoRA"),
+        ("--model minimax-h3 --guidance 3", "no --guidance"),
+    ],
+)
+def test_what_a_model_does_not_take_is_refused_at_once(cli, options, cause):
+    assert cause in cli("--dry-run", options).err
 
 
 def test_a_lora_that_loads_nothing_makes_no_sample(cli):
@@ -50,6 +61,7 @@ def test_a_lora_that_loads_nothing_makes_no_sample(cli):
     done = cli(STUDY, "--out run --lora alien.safetensors")
     assert done.code == 1 and "alien.safetensors" in done.err and not latents("run")
     assert cli(STUDY, "--out run").code == 0
+    assert "alien.safetensors" in cli("doctor --model wan-mini --lora alien.safetensors").err
 
 
 @pytest.mark.figures

@@ -54,6 +54,8 @@ def intervene(
     Run the same command again to resume. With no step or edit, it prints the results of all the run's branches.
     """
     if (step, noise, frame, plant) == (None,) * 4:
+        if limit is not None or seeds is not None:
+            raise ValueError("--limit and --seeds choose the samples to branch, so they need --step or --frame")
         return show(lambda: interventions(run, rating["rater"]), form, as_json)
     asked = Intervention(
         [] if step is None else whole_numbers("--step", step),

@@ -80,15 +80,17 @@ class Experiment:
             raise ValueError("--prune-at chooses seeds midway, which a launcher cannot follow; use --gpus or --slurm")
         part = early = _Part(self.root, self.rating, self.dry_run)
         share = self._share(early, pruning.early)
-        early.tell(
-            [(early, share)], engine.check(share) if share.todo else {}, f"{pruning.keep} of each instance's seeds"
-        )
+        finishing, known = early.beside(early.run.finished.root), early.run.exists() and not share.todo
+        likely = (self._promising(pruning) if known else []) or pruning.first_seeds
+        work = [(early, share), (finishing, self._share(finishing, pruning.late(self.root, likely)))]
+        machine = next((engine.check(one) for _, one in work if one.todo), None)
+        early.tell(work, machine or {}, f"{pruning.keep} of each instance's seeds")
         with early.resumable(), engine.holding(share.setup.by_rules), early.entered(share, engine):
             early.conclude(share.todo, share.setup)
             if not early.stopped and (chosen := self._promising(pruning)):
-                part = early.beside(early.run.finished.root)
+                part = finishing
                 late = self._share(part, pruning.late(self.root, chosen))
-                if late.todo and not share.todo:
+                if late.todo and machine is None:
                     engine.check(late)
                 with part.entered(late, engine, "Finishing"):
                     part.conclude(late.todo, late.setup)

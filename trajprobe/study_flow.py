@@ -77,7 +77,7 @@ class StudyFlow(Flow):
             self.conclude(todo, setup)
 
     def tell(self, work: Sequence[tuple[StudyFlow, Share]], machine: dict[str, str], finished: str = "") -> None:
-        """Say what will happen to these runs, which have the same samples. A dry run ends here."""
+        """Say what will happen to these runs. A dry run ends here."""
         shares, say = [share for _, share in work], self._console.print
         plan = shares[0].plan
         if any(share.todo for share in shares):

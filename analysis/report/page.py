@@ -49,7 +49,8 @@ class Part:
     def of(cls, pool: Pool) -> Part:
         further = {"With “several” counted as wrong": [table7([pool], several_is_wrong=True)]}
         for keys in usual_groupings(pool):
-            groups = pool.by(*keys)
+            if not (groups := pool.by(*keys)):  # a plugin's task may have a domain and no skills
+                continue
             further[f"By {' and '.join(keys)}"] = [table7(groups) if len(keys) == 1 else None, score_table(groups)]
         further["The leaderboard by level"] = [leaderboard(pool, levels=True)]
         return cls(
