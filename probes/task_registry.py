@@ -48,6 +48,10 @@ TASKS = {
     for task in [
         _ours("maze", "task_rules:MazeRules", "rules.maze:MazeReader"),
         _ours("pick_unique", "task_rules:PickRules", "rules.pick:PickReader"),
+        _ours("sliding_puzzle", "rules.sliding_puzzle:SlidingRules", "rules.sliding_puzzle:SlidingReader"),
+        _ours("sorting", "rules.sorting:SortingRules", "rules.sorting:SortingReader"),
+        _ours("clock_running", "rules.clock_running:ClockRules", "rules.clock_running:ClockReader"),
+        _ours("remove_obstacle", "rules.remove_obstacle:ObstacleRules", "rules.remove_obstacle:ObstacleReader"),
     ]
 }
 
