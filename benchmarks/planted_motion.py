@@ -42,6 +42,7 @@ FAULTS = {
         "hang": ("wrong", "defies_gravity"),
         "jump": ("wrong", "jump"),
         "teleport": ("wrong", "jump"),
+        "block_fades": ("wrong", "jump"),
         "duplicate": ("wrong", "duplicate"),
         "extra_block": ("wrong", "duplicate"),
         "vanish": ("wrong", "vanished"),
@@ -132,6 +133,10 @@ class ObstacleCase(MotionCase):
         if fault == "vanish" and 0.4 < progress < 0.7:
             balls = []
         board = self._redrawn if fault == "redraw" and progress > 0.4 else scene.board
+        if fault == "block_fades" and progress < PULL:  # from its place into the one where it ends
+            ends = ([*blocks[:key], scene.shifted(key, share), *blocks[key + 1 :]] for share in (0, 1))
+            before, after = (scene.put_things(board, one, balls) for one in ends)
+            return cv2.addWeighted(before, 1 - shares[key], after, shares[key], 0)
         return scene.put_things(board, blocks, balls)
 
     @cached_property

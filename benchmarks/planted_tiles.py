@@ -6,15 +6,13 @@ import cv2
 import numpy as np
 from planted import Planted
 
-from trajprobe.probes.rules.sliding_puzzle import SlidingReader
-from trajprobe.probes.rules.sorting import SortingReader
 from trajprobe.probes.tasks import sliding_puzzle, sorting
 from trajprobe.probes.tasks.blocks import Block, arranged
 from trajprobe.probes.tasks.canvas import LEVELS, WIDE
 from trajprobe.probes.tasks.maze import FLOOR
 
-TASKS = {"sliding_puzzle": (sliding_puzzle, SlidingReader), "sorting": (sorting, SortingReader)}
-# Each fault's state, and the violation that it must be given.
+TASKS = {"sliding_puzzle": sliding_puzzle, "sorting": sorting}
+# Each fault's state, and the violation that it must be charged with. With None, a readable clip has no violation.
 _SHARED = {
     "none": ("right", None),
     "detour": ("right", None),
@@ -28,7 +26,7 @@ _SHARED = {
     "vanish": ("wrong", "vanished"),
     "morph": ("wrong", "morphed"),
     "redraw": ("wrong", "scene_changed"),
-    "ghost": ("several", None),
+    "ghost": ("several", "duplicate"),
     "noise": ("unreadable", None),
 }
 FAULTS = {
@@ -56,7 +54,7 @@ class Case(Planted):
         super().__init__(seed, task, fault, state, size)
         rng = self.rng
         level, look = str(rng.choice(LEVELS)), str(rng.choice(["shaded", "line"]))
-        self.scene = scene = TASKS[task][0].generate(rng, level, WIDE, look)
+        self.scene = scene = TASKS[task].generate(rng, level, WIDE, look)
         drawn = SIZES[rng.integers(len(SIZES))]
         self.size, self.frames = size or drawn[0], frames or drawn[1]
         self.sliding = task == "sliding_puzzle"
@@ -70,9 +68,6 @@ class Case(Planted):
         self.played = {"mistaken": self.rival}.get(fault, self.scene)
         self.rules = scene.rules
         self.first_frame = self._fit(scene.frame(0))
-
-    def reader(self, first_frame):
-        return TASKS[self.form][1](first_frame, self.rules)
 
     def frame(self, progress):
         scene, fault, moves = self.played, self.fault, len(self.played.way) - 1

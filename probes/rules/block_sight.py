@@ -149,9 +149,10 @@ class Eye:
         if model.sides[1] < 1.2 * model.sides[0] and stretch.max() > 1.8 and stretch.min() < 1.25:
             offset = (patch.box - model.box) / 2 * (stretch == stretch.max())
             return [replace(patch, place=patch.place + side * offset, box=model.box) for side in (-1, 1)]
-        # Under blur, where a block seems to end depends on the colour of its neighbour.
+        # Under blur, where a block seems to end depends on the colour of its neighbour, in the first frame too.
+        usual = np.clip(patch.sides, *np.sort([model.sides, self.start[patch.block].sides], axis=0))
         softness = np.hypot(sigma, self._scene.reference.own_blur) / self._scene.unit
-        resized = abs(patch.sides - model.sides).max() / self._scene.unit > RESIZED + 0.5 * softness
+        resized = abs(patch.sides - usual).max() / self._scene.unit > RESIZED + 0.5 * softness
         reshaped = resized or abs(np.log(share)) > RESIZED + 2 * softness
         return [replace(patch, share=share, reshaped=bool(reshaped))]
 

@@ -6,12 +6,13 @@ from functools import cache
 import numpy as np
 
 from trajprobe.probes.rules.maze_agent import GHOST_TIME, Blob
-from trajprobe.probes.rules.regions import blur, centre, distance_to, grow, length
+from trajprobe.probes.rules.regions import blur, centre, distance_to, extent, grow, length, pieces
 from trajprobe.probes.rules.spots import Spot, Track, lasting, lurches, sightings, strongest
 from trajprobe.probes.rules.stage import inside
 
 AT_HOME = 0.75  # the share of a block's ink that is still in its place
 FAINT = 0.35  # blocks are as thin as the false tints that compression leaves along edges
+TRACE = 0.27  # the opacity out to which a block's length is measured
 MOVED = 0.5  # in ball diameters
 
 
@@ -24,6 +25,7 @@ class View:
     surplus: float
     at_border: bool
     in_wall: bool
+    drawn_out: bool  # one block's ink lies along more than any block's length
 
     @property
     def has_extra(self) -> bool:
@@ -43,17 +45,18 @@ class Blocks:
         self._border = ~inside(ink.shape, 2)
 
         @cache
-        def softened(sigma: float) -> tuple[np.ndarray, Spot]:
-            """Each block's ink, and the spot that the least of them makes."""
+        def softened(sigma: float) -> tuple[np.ndarray, Spot, int]:
+            """Each block's ink, the spot that the least of them makes, and the length of the longest."""
             inks = np.array([blur(ink * own, sigma) for own in owns])
-            spots = [strongest(blur(one, ball / 8), ball / 2) for one in inks]
-            return inks, min(spots, key=lambda spot: spot.amount)
+            smooth = [blur(one, ball / 8) for one in inks]
+            least = min((strongest(one, ball / 2) for one in smooth), key=lambda spot: spot.amount)
+            return inks, least, max(extent(piece) for one in smooth for piece in pieces(one > TRACE * least.peak))
 
         self._softened = softened
 
     def look(self, ink: np.ndarray, sigma: float, hidden: np.ndarray) -> View:
         """`hidden` is where a ball may cover a block."""
-        inks, model = self._softened(sigma)
+        inks, model, longest = self._softened(sigma)
         expected, shown = inks.sum(0), np.where(hidden, 0.02, 1).astype(np.float32)
         home = self._cores @ (np.minimum(ink, 1.2 * expected) * shown).ravel()
         home = home >= AT_HOME * (self._cores @ (expected * shown).ravel())
@@ -62,7 +65,12 @@ class Blocks:
         solid = rest > model.peak / 2
         surplus = rest[grow(rest > FAINT * model.peak, 1 + sigma)].sum() - self._amounts[~home].sum()
         in_wall = bool(np.count_nonzero(solid & self._walls) > 0.25 * self._area)
-        return View(home, loose, surplus / self._amounts.min(), bool(solid[self._border].any()), in_wall)
+        # Motion blur adds little to a block's length. A fade into a place that touches the old one adds much.
+        drawn_out = any(
+            extent(piece) > longest + self.ball / 2 and rest[piece].sum() < 1.3 * self._amounts.max()
+            for piece in pieces(rest > TRACE * model.peak)
+        )
+        return View(home, loose, surplus / self._amounts.min(), bool(solid[self._border].any()), in_wall, drawn_out)
 
 
 class Moves:
@@ -101,5 +109,7 @@ class Moves:
             if any(not blob.solid and (blob.smeared or len(view.loose) > 1) for blob in view.loose)
         ]
         self.ghosts = [blob.place for blob in haunted[-1]] if len(haunted) >= 2 * GHOST_TIME * len(views) else []
-        if self.ghosts:  # a block that fades from one place into another has not slid there
+        fades = places([view.drawn_out for view in views])
+        self.jumps = self.jumps or fades
+        if self.ghosts or fades:  # a block that fades from one place into another has not slid there
             self.slid = []
