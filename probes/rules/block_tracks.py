@@ -42,7 +42,9 @@ class Tracks:
     @property
     def jumped(self) -> float:
         """The share of the blocks' whole displacement that they were not seen to travel."""
-        return min(float(self._leaps.sum() / max(length(self.places[-1] - self._start).sum(), 1)), 1)
+        unseen = length(np.diff(self.places, axis=0)) * ~(self._seen[1:] & self._seen[:-1])
+        skipped = np.maximum(self._leaps.sum(0), unseen.sum(0)).sum()
+        return min(float(skipped / max(length(self.places[-1] - self._start).sum(), 1)), 1)
 
     def faults(self) -> dict[str, list[np.ndarray]]:
         """A place for each time that a rule is broken."""
