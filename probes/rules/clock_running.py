@@ -73,12 +73,16 @@ class Hand:
 
 
 class Run:
-    """What one hand did: the minutes of each step, which steps were jumps, and the total by each frame."""
+    """What one hand did: the minutes of each step, which steps were jumps, and the total by each frame.
 
-    def __init__(self, hand: Hand, track: Track, guide: Run | None = None) -> None:
+    `doubt` has, for each frame, the minutes by which the hand may seem to be where it is not.
+    """
+
+    def __init__(self, hand: Hand, track: Track, doubt: np.ndarray, guide: Run | None = None) -> None:
         self.hand, self.track, self.steps = hand, track, hand.steps(track)
-        gaps = np.diff(track.times)
+        gaps, self._doubt = np.diff(track.times), np.concatenate([[0], doubt[track.times[1:]]])
         self.jumped = lurches(abs(self.steps) / gaps, LURCH[hand.name])
+        self.jumped &= (abs(self.steps) - self._doubt[1:] - self._doubt[:-1]) / gaps > LURCH[hand.name]
         if guide:
             # Over a jump or a gap, the hour hand tells how many whole turns the minute hand left out.
             led = np.diff(guide.by(track.times))
@@ -95,7 +99,7 @@ class Run:
     def setbacks(self) -> list[int]:
         """The frames in which the hand has come too far back from its best so far, leaving jumps aside."""
         smooth = np.cumsum(np.concatenate([[0], self.steps * ~self.jumped]))
-        behind = np.maximum.accumulate(smooth) - smooth > SETBACK[self.hand.name]
+        behind = np.maximum.accumulate(smooth - self._doubt) - (smooth + self._doubt) > SETBACK[self.hand.name]
         return [self.track.times[spell.start] for spell in runs(behind)]
 
 
@@ -126,23 +130,25 @@ class ClockReader:
         seen = [self._look(stage.inks(footage, t), sigma) for t, sigma in enumerate(footage.blur)]
         tracks = [Track(hand.start, [both[index] for both in seen]) for index, hand in enumerate(self._hands)]
         ghosts = [place for track in tracks for place in track.ghosts()]
-        for index, (hand, track) in enumerate(zip(self._hands, tracks, strict=True)):
-            middles = [spell[len(spell) // 2] for spell in track.absences()]
+        frames = np.arange(len(footage))
+        covered = np.array([self._overlap(*(track.before(t + 1) for track in tracks)) for t in range(len(frames))])
+        # The minute hand may hide the hour hand altogether.
+        absences = [tracks[0].absences(), [spell for spell in tracks[1].absences() if not covered[spell].all()]]
+        for index, hand in enumerate(self._hands):
+            middles = [spell[len(spell) // 2] for spell in absences[index]]
             if not ghosts and any(hand.is_haze(stage.inks(footage, t)[index], footage.blur[t]) for t in middles):
                 return stage.unreadable(footage, f"the {hand.name} hand dissolves into haze")
 
-        hour = Run(self._hands[1], tracks[1])
-        minute = Run(self._hands[0], tracks[0], guide=hour)
-        frames = np.arange(len(footage))
         both_seen = np.isin(frames, tracks[0].times) & np.isin(frames, tracks[1].times)
-        covered = np.array([self._overlap(*(track.before(t + 1) for track in tracks)) for t in range(len(frames))])
+        hour = Run(self._hands[1], tracks[1], COVERED * covered)
+        minute = Run(self._hands[0], tracks[0], np.zeros(len(frames)), guide=hour)
         apart = abs(minute.by(frames) - hour.by(frames)) > IN_STEP + COVERED * covered
         faults = {
             "backwards": [run.track.before(t + 1) for run in (minute, hour) for t in run.setbacks()],
             "uncoupled": [hour.track.before(spell.stop) for spell in lasting(apart & both_seen)],
             "jump": [minute.track.before(t + 1) for t in np.union1d(minute.jump_times, hour.jump_times)],
             "duplicate": [place for track in tracks for place in track.duplicates()] or ghosts[:1],
-            "vanished": [track.before(spell.start) for track in tracks for spell in track.absences()],
+            "vanished": [tracks[index].before(spell.start) for index in (0, 1) for spell in absences[index]],
             "scene_changed": stage.changes(footage, self._swept, (self._radius / 16) ** 2),
         }
         turn = 2 * np.pi * (minute.hand.shows(minute.hand.start) + self._minutes) / 60
