@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from accelerate import cpu_offload_with_hook  # type: ignore[import-untyped]
+from accelerate import cpu_offload_with_hook
 from accelerate.hooks import remove_hook_from_module
 from diffusers import (
     AutoencoderKLMiniMaxH3,

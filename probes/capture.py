@@ -130,7 +130,8 @@ class Camera:
             device=self._device,
             versions=self._versions,
             fast_paths=self.generator.fast_paths,
-            **take.times,
+            seconds=take.times.get("seconds"),
+            start=take.times.get("start"),
         )
         if not self._described:
             self._run.change(self._description)

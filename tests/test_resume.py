@@ -163,7 +163,7 @@ def test_a_changed_bit_in_the_latents_is_an_error_and_no_clip(cli):
 
 def test_the_report_is_drawn_again_only_if_it_would_differ(cli, monkeypatch):
     drawn, page = [], Path("run/report.html")
-    monkeypatch.setattr("trajprobe.analysis.report.page.figures", lambda pool: drawn.append(len(pool.tracks)) or [])
+    monkeypatch.setattr("trajprobe.analysis.report.page.usual_figures", lambda pool: drawn.append(len(pool.tracks)))
     for limit in (1, 1, 2, 2):
         cli(f"--steps 2 --limit {limit} --out run")
     assert drawn == [1, 2]

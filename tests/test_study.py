@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from importlib.metadata import version
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -67,7 +68,7 @@ def test_the_main_job_on_wan_mini(cli):
     for text in (done.out, (root / "report.html").read_text()):
         assert all(words in text for words in ("wrong→wrong′", "Comp.", "Rub.", "Strict", "nothing about Wan 2.2"))
     record = json.loads((root / "run.json").read_text())
-    assert (record["format"], len(record["sigmas"]), record["versions"]["torch"]) == (4, 41, torch.__version__)
+    assert (record["format"], len(record["sigmas"]), record["versions"]["torch"]) == (5, 41, version("torch"))
     shown = json.loads(cli("table --json", root).out)
     assert shown["pairs"] == 144
     assert [row["counts"]["stable"] for row in shown["intervals"]] == list(table.stable)
@@ -124,7 +125,7 @@ def test_an_interrupted_run_resumes_to_the_same_files(cli, monkeypatch, forbid_l
 
     def interrupt_the_second_batch(self, shots):
         made.extend(shot.noise_seed for shot in shots)
-        if len(made) == 10:
+        if len(set(made)) == 10:
             raise KeyboardInterrupt
         return generate(self, shots)
 

@@ -100,7 +100,7 @@ class Run:
         """The frames in which the hand has come too far back from its best so far, leaving jumps aside."""
         smooth = np.cumsum(np.concatenate([[0], self.steps * ~self.jumped]))
         behind = np.maximum.accumulate(smooth - self._doubt) - (smooth + self._doubt) > SETBACK[self.hand.name]
-        return [self.track.times[spell.start] for spell in runs(behind)]
+        return [int(self.track.times[spell.start]) for spell in runs(behind)]
 
 
 class ClockReader:

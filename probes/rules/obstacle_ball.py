@@ -28,7 +28,7 @@ class Flight:
             return distance_to(walls | union((b for b, there in zip(blocks, home, strict=True) if there), walls)) / size
 
         self._size, self._times, self._places = size, track.times, track.places
-        self._gaps = [gaps(tuple(homes[max(t, 0)])) for t in track.times]
+        self._gaps = [gaps(tuple(homes[max(int(t), 0)])) for t in track.times]
         self._clearance = np.array([at(gap, place) for gap, place in zip(self._gaps, track.places, strict=True)])
         steps = np.diff(track.places, axis=0) / size
         self._clear = np.array([self._is_clear(index) for index in range(len(steps))], bool)
@@ -50,7 +50,7 @@ class Flight:
         """The ball climbed, flew level or hung in the air. Each frame's `loose` blocks can bear it."""
         places = self._places / self._size
         borne = [
-            any(length(block - place) < 1.5 * self._size for block in loose[max(t, 0)])
+            any(length(block - place) < 1.5 * self._size for block in loose[max(int(t), 0)])
             for t, place in zip(self._times, self._places, strict=True)
         ]
         odd = np.maximum.accumulate(places[:, 1]) - places[:, 1] > CLIMB
