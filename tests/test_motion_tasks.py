@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from named_faults import charged
 from planted import Damage
 from planted_motion import CASES, KINDS
-from reader_motion import READERS
 
 from trajprobe.probes.labels import label_pair
 from trajprobe.probes.media import read_frames
@@ -19,6 +19,7 @@ from trajprobe.probes.tasks import clock_running, remove_obstacle
 from trajprobe.probes.tasks.canvas import LEVELS, MINI, WIDE, is_held_out
 
 TASKS = {"clock": clock_running, "obstacle": remove_obstacle}
+READERS = {"clock": ClockReader, "obstacle": ObstacleReader}
 SOFT = Damage(blur=0.1, drift=0.8, grain=3, crf=28, pace=0.75)
 
 
@@ -33,10 +34,6 @@ def read(form, scene, frames):
 
 def play(scene, count=MINI.frames):
     return map(scene.frame, np.linspace(0, 1, count))
-
-
-def charged(reading):
-    return {kind for kind, count in reading.violations.items() if count}
 
 
 def check_scene(form, scene):
