@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load, load_file, save_file
 
 import trajprobe
 from trajprobe.probes.layers import read_layers
@@ -41,8 +41,8 @@ def test_a_lora_is_part_of_a_runs_settings_and_of_its_branches(cli):
         done = cli("intervene tuned --step 2 --noise 0", options)
         assert done.code == 1 and "lora" in done.err.lower() and not Path("tuned/branches").exists()
     assert json.loads(cli("intervene tuned --step 2 --noise 0 --json --lora moved.safetensors").out)["changed"] == 0
-    own, branch = (trajprobe.load_run(run).sample_rows[0] for run in ("tuned", "tuned/branches/control-step2"))
-    assert own.digests[2] == branch.digests[2]
+    own, branch = (load(latents(run)[0])["step_2"] for run in ("tuned", "tuned/branches/control-step2"))
+    assert torch.equal(own, branch)
 
 
 @pytest.mark.parametrize(
