@@ -176,6 +176,16 @@ def test_a_first_frame_that_does_not_fit_the_rules_is_refused():
         ObstacleRules(obstacle=(0.5, 0, 0.2, 1), goal=(0, 0, 1, 1), ball="red", block="blue")
 
 
+def test_a_tinted_wall_that_goes_is_not_taken_for_a_blocks_ink():
+    scene = draw("obstacle", "lv1", WIDE, "line")
+    frames = [np.where(frame.max(2, keepdims=True) < 40, np.uint8([60, 60, 0]), frame) for frame in play(scene, 17)]
+    bare = replace(scene)
+    del bare.walls[0 if scene.bin(scene.key) > 4 else 10]
+    gone = (bare.board != scene.board).any(2, keepdims=True)
+    frames[8:] = [np.where(gone, bare.board, frame) for frame in frames[8:]]
+    assert charged(ObstacleReader(frames[0], scene.rules).read(lambda: iter(frames))[0]) == {"scene_changed"}
+
+
 def test_rules_written_by_eye_will_do():
     scene = draw("clock")
     rules = ClockRules(minutes=scene.minutes, centre=(0.5, 0.5), radius=0.47, hour_hand="blue", minute_hand="red")

@@ -65,6 +65,7 @@ class Stage:
         for t in (t for t in footage.spread(_CHECKED_FRAMES) if footage.matched[t] or t == len(footage) - 1):
             sigma, frame = footage.blur[t], footage.frame(t)
             soft, inked = self._softened(sigma)[1], self.inks(footage, t) > 0.12
+            inked &= length(frame - self.ground) > LEAST_CHANGE  # the place of a tinted wall that has gone is not ink
             moving = grow(self.near, sigma) | grow((inked[0] & free[0]) | (inked[1] & free[1]), 2)
             excess = length(frame - np.minimum(np.maximum(frame, erode(soft, 1)), grow(soft, 1)))
             slack = max(CHANGE * length(soft - self.ground).max(), LEAST_CHANGE)
