@@ -1,13 +1,14 @@
 """Sliding puzzles and rows of bars with planted faults. `planted.py` degrades and writes the clips."""
 
 from dataclasses import replace
+from functools import cached_property
 
 import cv2
 import numpy as np
 from planted import Planted
 
 from trajprobe.probes.tasks import sliding_puzzle, sorting
-from trajprobe.probes.tasks.blocks import Block, arranged
+from trajprobe.probes.tasks.blocks import COLOURS, Block, arranged
 from trajprobe.probes.tasks.canvas import LEVELS, WIDE
 from trajprobe.probes.tasks.maze import FLOOR
 
@@ -30,7 +31,7 @@ _SHARED = {
     "noise": ("unreadable", None),
 }
 FAULTS = {
-    "sliding_puzzle": _SHARED | {"outside": ("wrong", "off_board")},
+    "sliding_puzzle": _SHARED | {"outside": ("wrong", "off_board"), "renumber": ("wrong", "morphed")},
     "sorting": _SHARED | {"regrow": ("wrong", "morphed")},
 }
 KINDS = [(task, fault) for task, faults in FAULTS.items() for fault in faults]
@@ -92,6 +93,8 @@ class Case(Planted):
         if fault == "morph":
             share = swell(progress, 0.2, 0.9) if self.chance < 0.5 else min(2 * progress, 1)
             blocks[self.chosen] = stretched(blocks[self.chosen], 1, 1 - 0.4 * share)
+        if fault == "renumber" and progress > 0.3:
+            blocks[self.chosen] = self._renumbered
         if fault == "redraw" and progress > 0.4:
             board = self._redrawn()
         if fault == "outside":  # a tile at the left edge visits the table, before the puzzle is solved
@@ -103,6 +106,13 @@ class Case(Planted):
             blocks = [stretched(block, 1, factor) for block, factor in zip(blocks, grown / lengths, strict=True)]
             places[:, 1] -= (grown - lengths) / 2
         return arranged(board, blocks, places)
+
+    @cached_property
+    def _renumbered(self):
+        """The chosen tile with any other digit, which need not be on the board."""
+        digit = [number for number in range(1, 10) if number != self.chosen + 1][int(8 * self.chance)]
+        side, colour = 2 * round(0.45 * self.scene.cell), COLOURS[self.scene.colours[self.chosen]]
+        return Block.drawn(side, side, colour, self.scene.look, str(digit))
 
     def _through(self, progress):
         """Bars go straight to their places. Two tiles change places and back, and then the puzzle is solved."""

@@ -15,8 +15,8 @@ LEAST_WIDTH = 6  # of a block, in working pixels
 
 
 def angle(one: np.ndarray, other: np.ndarray) -> np.ndarray:
-    """Degrees between two differences from the table's colour. Blur and fading leave it as it is."""
-    return np.degrees(np.arccos(np.clip((one * other).sum(-1) / (length(one) * length(other) + 1e-6), -1, 1)))
+    """Degrees from each colour in `one` to `other`, all less the table's. Blur and fading leave it as it is."""
+    return np.degrees(np.arccos((one @ other / (length(one) * length(other) + 1e-6)).clip(-1, 1)))
 
 
 def filled(mask: np.ndarray, most: float = np.inf) -> np.ndarray:

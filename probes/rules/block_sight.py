@@ -1,8 +1,10 @@
 """What one frame shows of the blocks: where each is, and what else has their colours or should not be there."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache
+from itertools import permutations
 
 import cv2
 import numpy as np
@@ -13,6 +15,7 @@ from trajprobe.probes.rules.regions import blur, centre, depth, erode, grow, len
 FAINT = 0.22  # the least opacity that is seen
 SOLID = 0.72
 MIXED = 10  # degrees off a block's hue: two blocks may show through each other here
+DETOUR = 5  # degrees by which a blend's way between two hues may be longer than the straight one
 RECOLOURED = 17
 RESIZED = 0.23  # the change in length or width that counts, in widths of a block
 WASHED_OUT = 0.85, 0.4  # saturation: from where, and how far, its loss is undone
@@ -34,6 +37,7 @@ class Patch:
     share: float = 1
     tint: float = 0
     reshaped: bool = False
+    defaced: bool = False  # by a closer look than its outline gives
 
 
 @dataclass
@@ -63,7 +67,8 @@ class Eye:
 
     def look(self, frame: np.ndarray, sigma: float, expected: np.ndarray) -> Sight:
         """Of two equal patches, the block is the one nearer to its expected place."""
-        patches = [part for patch in self._patches(frame, sigma) for part in self._compared(patch, sigma)]
+        ink = self._ink(frame, sigma)
+        patches = [part for patch in self._patches(ink) for part in self._compared(patch, sigma)]
 
         def unlike(patch: Patch) -> float:
             away = min(float(length(patch.place - expected[patch.block])) / self._scene.unit, 2)
@@ -79,23 +84,36 @@ class Eye:
         sight.ghosts = self._ghosts(sight, patches, spare)
         known = [*sight.blocks.values(), *sight.ghosts, *(patch for patch in spare if patch.tint < MIXED)]
         sight.changes = self._changes(frame, sigma, known)
+        self._inspect(sight, ink, sigma, expected)
         return sight
 
+    def softness(self, sigma: float) -> float:
+        """A frame's whole blur, in widths of a block."""
+        return math.hypot(sigma, self._scene.reference.own_blur) / self._scene.unit
+
+    def _inspect(self, sight: Sight, ink: np.ndarray, sigma: float, expected: np.ndarray) -> None:
+        """For a kind of block of which more is known: mark those that are `defaced`."""
+
     def _ghosts(self, sight: Sight, patches: list[Patch], spare: list[Patch]) -> list[Patch]:
-        """Where two arrangements show at once, blocks are pale or of mixed hue, and there are too many or too few."""
+        """Where two arrangements show at once, blocks are pale or mixed: too many, too few, or blends of each other."""
         doubtful = [patch for patch in patches if patch.share > 0.4 and (patch.strength < SOLID or patch.tint > MIXED)]
         missing = len(self.start) - len(sight.blocks)
         doubtful += sight.copies[:missing]  # two hues can mix into a third
         extra = [patch for patch in spare if patch.share > 0.4]
         pale = any(patch.strength < SOLID and patch.tint < MIXED for patch in extra)
-        return doubtful if pale or (len(doubtful) > 1 and (missing or extra)) else []
+        blended = any(self._is_blend(patch, other.block) for patch, other in permutations(doubtful, 2))
+        return doubtful if pale or blended or (len(doubtful) > 1 and (missing or extra)) else []
 
-    def _patches(self, frame: np.ndarray, sigma: float) -> Iterator[Patch]:
-        ink = self._ink(frame, sigma)
+    def _is_blend(self, patch: Patch, other: int) -> bool:
+        """Whether its hue lies on the way from its block's to the other's, as where the two share a place."""
+        hues = self._hues[[patch.block, other]]
+        return bool(patch.tint > MIXED and angle(hues, patch.ink).sum() < angle(*hues) + DETOUR)
+
+    def _patches(self, ink: np.ndarray) -> Iterator[Patch]:
         inked = np.flatnonzero(length(ink) > FAINT * self._contrast.min())
         along = ink.reshape(-1, 3)[inked] @ self._hues.T
         nearest = along.argmax(1)
-        opacity, owner = np.zeros(frame.shape[:2], np.float32), np.full(frame.shape[:2], -1, np.int8)
+        opacity, owner = np.zeros(ink.shape[:2], np.float32), np.full(ink.shape[:2], -1, np.int8)
         opacity.flat[inked], owner.flat[inked] = (
             along[np.arange(len(inked)), nearest] / self._contrast[nearest],
             nearest,
@@ -150,8 +168,9 @@ class Eye:
             offset = (patch.box - model.box) / 2 * (stretch == stretch.max())
             return [replace(patch, place=patch.place + side * offset, box=model.box) for side in (-1, 1)]
         # Under blur, where a block seems to end depends on the colour of its neighbour, in the first frame too.
-        usual = np.clip(patch.sides, *np.sort([model.sides, self.start[patch.block].sides], axis=0))
-        softness = np.hypot(sigma, self._scene.reference.own_blur) / self._scene.unit
+        sharp = self.start[patch.block].sides
+        usual = patch.sides.clip(np.minimum(model.sides, sharp), np.maximum(model.sides, sharp))
+        softness = self.softness(sigma)
         resized = abs(patch.sides - usual).max() / self._scene.unit > RESIZED + 0.5 * softness
         reshaped = resized or abs(np.log(share)) > RESIZED + 2 * softness
         return [replace(patch, share=share, reshaped=bool(reshaped))]
@@ -173,5 +192,5 @@ class Eye:
         return erode(np.minimum(first, self._empty(sigma)), 1), grow(np.maximum(first, self._empty(sigma)), 1)
 
     def _find_models(self, sigma: float) -> dict[int, Patch]:
-        patches = self._patches(blur(self._scene.pixels, sigma), sigma)
+        patches = self._patches(self._ink(blur(self._scene.pixels, sigma), sigma))
         return {patch.block: patch for patch in sorted(patches, key=lambda patch: patch.area)}

@@ -23,14 +23,15 @@ class Tracks:
         self.sights: list[Sight] = []
         count, expected = len(eye.start), self._start.copy()
         self.places, self._boxes = np.tile([self._start, self._sizes], (len(self.times), 1, 1, 1)).swapaxes(0, 1)
-        self._strength, self._share, self._altered = np.zeros((3, len(self.times), count))
+        self._strength, self._share, self._altered = (np.zeros((len(self.times), count)) for _ in range(3))
         for row, t in enumerate(self.times):
             self.sights.append(sight := eye.look(footage.frame(t), footage.blur[t], expected))
             for block, patch in sight.blocks.items():
                 self.places[row, block] = expected[block] = patch.place
                 self._boxes[row, block], self._share[row, block] = patch.box, patch.share
                 self._strength[row, block] = patch.strength
-                self._altered[row, block] = patch.strength >= SOLID and (patch.reshaped or patch.tint > RECOLOURED)
+                altered = patch.reshaped or patch.defaced or patch.tint > RECOLOURED
+                self._altered[row, block] = patch.strength >= SOLID and altered
         self._seen = self._strength > 0
         for block in np.flatnonzero(self._seen.any(0)):
             seen = self._seen[:, block]

@@ -20,8 +20,8 @@ TOLERANCE = 0.25  # in spacings
 class BlockReader(ABC):
     """`spacing` is the distance between neighbouring places, in working pixels."""
 
-    def __init__(self, scene: BlockScene, spacing: float) -> None:
-        self.scene, self.spacing, self.eye = scene, spacing, Eye(scene)
+    def __init__(self, scene: BlockScene, spacing: float, eye: Eye) -> None:
+        self.scene, self.spacing, self.eye = scene, spacing, eye
 
     @abstractmethod
     def answer(self, patches: list[Patch]) -> list[str]:
@@ -31,8 +31,12 @@ class BlockReader(ABC):
     def progress(self, blocks: dict[int, Patch]) -> float:
         """1 at the goal, and 0 or less if no nearer to it than the start. Blocks may be missing."""
 
-    def faults(self, tracks: Tracks, footage: Footage) -> dict[str, list[np.ndarray]]:
+    def faults(self, tracks: Tracks) -> dict[str, list[np.ndarray]]:
         return tracks.faults()
+
+    def caveats(self, footage: Footage) -> list[str]:
+        """What could not be checked in this clip."""
+        return []
 
     def read(self, clip: Clip) -> tuple[Reading, np.ndarray]:
         scene, footage = self.scene, Footage(clip, self.scene.reference)
@@ -50,7 +54,7 @@ class BlockReader(ABC):
             return unreadable("most blocks cannot be made out")
         if not ghosts and any(patch.strength < HAZE for patch in last.blocks.values()):
             return unreadable("a block dissolves into haze")
-        faults = self.faults(tracks, footage)
+        faults = self.faults(tracks)
         faults["duplicate"] = faults["duplicate"] or [patch.place for patch in ghosts[:1]]
         patches = [*last.blocks.values(), *last.copies]
         overlay = draw_evidence(
@@ -64,17 +68,16 @@ class BlockReader(ABC):
         comp = 1.0 if progress == 1 and slid > 0.75 and not ghosts else 0.5 if progress * slid >= 0.5 else 0.0
         outcome = "the goal is reached" if progress == 1 else f"{max(progress, 0):.0%} of the disorder is undone"
         evidence = [outcome] + [f"{kind}: {len(places)}" for kind, places in faults.items() if places]
-        reshaped = sorted(block for block, patch in last.blocks.items() if patch.reshaped)
         width = scene.reference.shape[1]
-        # Places are compared as sets, so each block has a sheet of its own, as has a block that is out of shape.
-        sheets = np.reshape([(10 * (patch.block in reshaped), 10 * patch.block) for patch in patches], (-1, 2))
+        # Places are compared as sets, so each block has a sheet of its own.
+        sheets = np.reshape([(0, 10 * patch.block) for patch in patches], (-1, 2))
         places = scene.window.to_picture(np.reshape([patch.place for patch in patches], (-1, 2))) / width + sheets
         reading = Reading(
             state="several" if ghosts else "right" if progress == 1 and not any(faults.values()) else "wrong",
-            answer=self.answer(patches) + [f"{scene.names[block]} reshaped" for block in reshaped],
+            answer=self.answer(patches),
             violations={kind: len(places) for kind, places in faults.items()},
             comp=comp,
-            evidence=["faint candidates coexist"] * bool(ghosts) + evidence,
+            evidence=["faint candidates coexist"] * bool(ghosts) + evidence + self.caveats(footage),
             places=places.round(4).tolist(),
             tolerance=round(TOLERANCE * self.spacing * scene.window.factor / width, 4),
         )

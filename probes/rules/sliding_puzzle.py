@@ -2,22 +2,19 @@
 
 from typing import Literal, Self
 
-import cv2
 import numpy as np
 from pydantic import NonNegativeInt, model_validator
 
+from trajprobe.probes.rules.block_faces import TileEye
 from trajprobe.probes.rules.block_scene import BlockScene, Picture
-from trajprobe.probes.rules.block_sight import SOLID, Patch
+from trajprobe.probes.rules.block_sight import Patch
 from trajprobe.probes.rules.block_tracks import Tracks
 from trajprobe.probes.rules.blocks import BlockReader
 from trajprobe.probes.rules.footage import Footage
-from trajprobe.probes.rules.regions import blur, length
 from trajprobe.probes.schema import Record
 from trajprobe.probes.task_rules import Fraction
 
 ASTRAY = 0.3  # in cells: how far beyond the board a tile may reach
-LEGIBLE = 0.07  # in widths of a tile: the most blur at which its number is checked
-SAME_FACE = 0.6  # correlation with the tile's face in the first frame
 
 
 class SlidingRules(Record):
@@ -46,6 +43,8 @@ class SlidingRules(Record):
 
 
 class SlidingReader(BlockReader):
+    eye: TileEye
+
     def __init__(self, first_frame: np.ndarray, rules: SlidingRules) -> None:
         picture = Picture(first_frame)
         tiles = np.sort(np.ravel(rules.start))
@@ -62,7 +61,8 @@ class SlidingReader(BlockReader):
             for tile, centre in zip(tiles[1:], centres, strict=True)
         }
         table = picture.colour(picture.square(gap, np.maximum(0.15 * self._cell, 1)))
-        super().__init__(BlockScene(picture, table, spots), float(self._cell.mean()))
+        scene = BlockScene(picture, table, spots)
+        super().__init__(scene, float(self._cell.mean()), TileEye(scene, float(self._cell.min())))
         for patch, cell in zip(self.eye.start, start[1:], strict=True):
             if abs(self._cells(patch.place) - cell).max() > 0.2:
                 raise ValueError(f"{self.scene.names[patch.block]} is not in the middle of its cell; check the board")
@@ -77,10 +77,13 @@ class SlidingReader(BlockReader):
         away = sum(abs(self._halves(patch) - self._goal[block]).sum() for block, patch in blocks.items())
         return float(1 - (away + len(self._goal) - len(blocks)) / self._disorder)
 
-    def faults(self, tracks: Tracks, footage: Footage) -> dict[str, list[np.ndarray]]:
-        cells, faults = self._cells(tracks.places), tracks.faults()
-        faults["morphed"] = faults["morphed"] or self._renumbered(tracks, footage)
-        return faults | {"off_board": tracks.spells(((cells < -ASTRAY) | (cells > self._shape - 1 + ASTRAY)).any(2))}
+    def faults(self, tracks: Tracks) -> dict[str, list[np.ndarray]]:
+        cells = self._cells(tracks.places)
+        astray = ((cells < -ASTRAY) | (cells > self._shape - 1 + ASTRAY)).any(2)
+        return tracks.faults() | {"off_board": tracks.spells(astray)}
+
+    def caveats(self, footage: Footage) -> list[str]:
+        return [] if self.eye.shows_numbers(footage.blur[-1]) else ["the numbers are too blurred to check"]
 
     def _cells(self, places: np.ndarray) -> np.ndarray:
         """Column and row."""
@@ -88,29 +91,3 @@ class SlidingReader(BlockReader):
 
     def _halves(self, patch: Patch) -> np.ndarray:
         return np.rint(2 * self._cells(patch.place)).astype(int) / 2
-
-    def _renumbered(self, tracks: Tracks, footage: Footage) -> list[np.ndarray]:
-        """Resting tiles that show another face at the end, or in two of eight frames. Blur hides this."""
-        changed: dict[int, list[np.ndarray]] = {}
-        last = len(tracks.times) - 1
-        for row in np.unique(np.linspace(last, 0, 8).astype(int)):
-            t, sight = tracks.times[row], tracks.sights[row]
-            if sight.ghosts or np.hypot(footage.blur[t], self.scene.reference.own_blur) > LEGIBLE * self.scene.unit:
-                continue
-            first, frame = blur(self.scene.pixels, footage.blur[t]), footage.frame(t)
-            faces = [self._face(first, patch, 0) for patch in self.eye.start]
-            for block, patch in sight.blocks.items():
-                moving = length(patch.place - tracks.places[max(row - 1, 0) : row + 2, block]).max() > 1
-                if moving or patch.strength < SOLID or patch.share < 0.9 or faces[block].std() < 15:
-                    continue
-                face = self._face(frame, patch, 2)
-                likeness = [cv2.matchTemplate(face, other, cv2.TM_CCOEFF_NORMED).max() for other in faces]
-                if likeness[block] < max(SAME_FACE, max(likeness) - 0.08):
-                    changed.setdefault(block, []).extend([patch.place] * (1 + (row == last)))
-        return [places[-1] for places in changed.values() if len(places) > 1]
-
-    def _face(self, image: np.ndarray, patch: Patch, margin: int) -> np.ndarray:
-        """How far the middle of a tile differs from its own colour."""
-        side = round(0.7 * self.scene.unit) + 2 * margin
-        face = cv2.getRectSubPix(image, (side, side), patch.place.tolist())
-        return length(face - np.median(face, axis=(0, 1)))

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field
 
 from trajprobe.probes.rules.block_scene import BlockScene, Picture
-from trajprobe.probes.rules.block_sight import Patch
+from trajprobe.probes.rules.block_sight import Eye, Patch
 from trajprobe.probes.rules.blocks import BlockReader
 from trajprobe.probes.schema import Record
 from trajprobe.probes.task_rules import Fraction
@@ -31,7 +31,7 @@ class SortingReader(BlockReader):
         points = np.minimum(picture.locate(rules.order), np.array(picture.pixels.shape[1::-1]) - 1)
         spots = {f"bar {number}": picture.square(point, 1.5) for number, point in enumerate(points, 1)}
         scene = BlockScene(picture, np.median(picture.pixels, axis=(0, 1)), spots)
-        super().__init__(scene, max(float(np.median(np.diff(np.sort(points[:, 0])))), scene.unit))
+        super().__init__(scene, max(float(np.median(np.diff(np.sort(points[:, 0])))), scene.unit), Eye(scene))
         self._disorder = self._misplaced(dict(enumerate(self.eye.start)))
         if not self._disorder:
             raise ValueError("the bars are in order already; list them in the order in which they must end")
