@@ -16,6 +16,7 @@ EDGE = 0.34  # in cells: how far from a tile's middle its edges are probed
 LOST = 0.24  # the opacity that two opposite edges must lack, beyond what the middle lacks
 SLOW = 0.15, 0.04  # in cells a frame: the quickest movement whose blur leaves the edges, and the number
 FACE = 0.6  # in cells: the side of the square that holds the number
+LEAST_BLUR = 0.8  # in working pixels: a sharp number looks different at each fraction of a pixel
 PLAIN = 0.04  # the spread of opacity under which a face has no number
 LEGIBLE = 0.135  # in widths of a tile: the most blur at which its number is checked
 # A face's misfit is 1 less its correlation with one in the first frame. Two digits may differ by as little as 0.05.
@@ -54,7 +55,7 @@ class TileEye(Eye):
             if (self._probes @ (firsts[block] - opacity).ravel()).max() > LOST:
                 defaced.add(block)
             if step <= SLOW[1] and self.shows_numbers(sigma) and faces[block].std() > PLAIN:
-                misfits[block] = 1 - (_normalised(self._faces(opacity, 1)) @ _normalised(faces).T).max(0)
+                misfits[block] = 1 - (_normalised(self._faces(opacity, sigma, 1)) @ _normalised(faces).T).max(0)
         for block in defaced | _renumbered(misfits):
             sight.blocks[block] = replace(sight.blocks[block], defaced=True)
 
@@ -73,16 +74,17 @@ class TileEye(Eye):
                 alone -= self._tile(block, sigma, offset)
         return alone
 
-    def _faces(self, opacity: np.ndarray, shift: int) -> np.ndarray:
+    def _faces(self, opacity: np.ndarray, sigma: float, shift: int) -> np.ndarray:
         """The middle, at each shift up to this one, as rows."""
+        smooth = blur(opacity, max(LEAST_BLUR**2 - sigma**2, 0) ** 0.5)
         rim = round((self._side - FACE * self._cell) / 2)
         side, middle = self._side - 2 * rim, slice(rim - shift, self._side - rim + shift)
-        return sliding_window_view(opacity[middle, middle], (side, side)).reshape(-1, side**2)
+        return sliding_window_view(smooth[middle, middle], (side, side)).reshape(-1, side**2)
 
     def _find_firsts(self, sigma: float) -> tuple[list[np.ndarray], np.ndarray]:
         """Each tile's opacity and face in the first frame."""
         firsts = [self._tile(block, sigma, np.zeros(2)) @ along for block, along in enumerate(self._to_opacity)]
-        return firsts, np.vstack([self._faces(first, 0) for first in firsts])
+        return firsts, np.vstack([self._faces(first, sigma, 0) for first in firsts])
 
 
 def _normalised(faces: np.ndarray) -> np.ndarray:

@@ -127,18 +127,29 @@ class Eye:
                 x, y, width, height = cv2.boundingRect(outline)
                 box = np.s_[y : y + height, x : x + width]
                 body = cv2.drawContours(np.zeros_like(mask[box]), [outline], 0, 1, cv2.FILLED, offset=(-x, -y))
-                inside = depth(body.view(bool))
-                core = inside > 0.4 * inside.max()
-                strength = float(np.sort(opacity[box][core])[int(0.7 * np.count_nonzero(core))])
-                own = ink[box][core].mean(0)
-                shape = filled(body.view(bool) & (opacity[box] >= strength / 2) & (angle(ink[box], own) < SAME_HUE))
-                moments = cv2.moments(shape.view(np.uint8))
-                if (area := moments["m00"]) >= 0.15 * self._scene.unit**2:
-                    spread = np.array([[moments["mu20"], moments["mu11"]], [moments["mu11"], moments["mu02"]]])
-                    spread *= 12 / area  # a rectangle's squared sides
-                    place = np.array([x + moments["m10"] / area, y + moments["m01"] / area])
-                    size, sides = np.sqrt(spread.diagonal()), np.sqrt(abs(np.linalg.eigvalsh(spread)))
-                    yield Patch(block, place, size, sides, area, own, strength, outline)
+                yield from self._measured(block, body.view(bool), ink[box], opacity[box], outline)
+
+    def _measured(
+        self, block: int, body: np.ndarray, ink: np.ndarray, opacity: np.ndarray, outline: np.ndarray
+    ) -> Iterator[Patch]:
+        """The strong part of a body, and then any faint copy that touches it. Arrays span the outline's box."""
+        unit, inside = self._scene.unit, depth(body)
+        core = inside > 0.4 * inside.max()
+        strength = float(np.sort(opacity[core])[int(0.7 * np.count_nonzero(core))])
+        own = ink[core].mean(0)
+        moments = cv2.moments(filled(body & (opacity >= strength / 2) & (angle(ink, own) < SAME_HUE)).view(np.uint8))
+        if (area := moments["m00"]) < 0.15 * unit**2:
+            return
+        spread = np.array([[moments["mu20"], moments["mu11"]], [moments["mu11"], moments["mu02"]]])
+        spread *= 12 / area  # a rectangle's squared sides
+        place = outline.min((0, 1)) + np.array([moments["m10"], moments["m01"]]) / area
+        size, sides = np.sqrt(spread.diagonal()), np.sqrt(abs(np.linalg.eigvalsh(spread)))
+        yield Patch(block, place, size, sides, area, own, strength, outline)
+        if np.count_nonzero(body) - area > 0.5 * unit**2:
+            strong = filled(body & (opacity >= SOLID * strength))
+            for faint in pieces(body & ~grow(strong, 0.2 * unit), 0.4 * unit**2):
+                if depth(faint).max() > 0.25 * unit:  # the fringe that blur leaves is thinner
+                    yield from self._measured(block, faint, ink, opacity, outline)
 
     def _ink(self, frame: np.ndarray, sigma: float) -> np.ndarray:
         """What the frame adds to the empty scene. A block that lies on a landmark is measured as if on the table."""
