@@ -86,7 +86,7 @@ def test_a_squashed_tile_is_caught_under_heavy_blur(puzzle, tile, factors):
 def test_blur_and_new_neighbours_do_not_change_a_tile(puzzle, blur):
     reading = read_ending(puzzle, puzzle.frame(1), blur * puzzle.cell)
     assert charged(reading) == {"jump"}
-    assert ("the numbers are too blurred to check" in reading.evidence) == (blur == 0.15)
+    assert ("blur may hide a changed number" in reading.evidence) == (blur >= 0.1)
 
 
 @pytest.mark.parametrize(("tile", "label"), [(3, "8"), (5, "6"), (8, "9"), (1, "7"), (2, "")])

@@ -40,9 +40,6 @@ class TileEye(Eye):
         middle = np.maximum(x, y) < EDGE / 2
         self._probes = np.array([(line / line.sum() - middle / middle.sum()).ravel() for line in lines])
 
-    def shows_numbers(self, sigma: float) -> bool:
-        return self.softness(sigma) <= LEGIBLE
-
     def _inspect(self, sight: Sight, ink: np.ndarray, sigma: float, expected: np.ndarray) -> None:
         if sight.ghosts:
             return
@@ -54,7 +51,7 @@ class TileEye(Eye):
             opacity = self._alone(patch, sight, ink, sigma) @ self._to_opacity[block]
             if (self._probes @ (firsts[block] - opacity).ravel()).max() > LOST:
                 defaced.add(block)
-            if step <= SLOW[1] and self.shows_numbers(sigma) and faces[block].std() > PLAIN:
+            if step <= SLOW[1] and self.softness(sigma) <= LEGIBLE and faces[block].std() > PLAIN:
                 misfits[block] = 1 - (_normalised(self._faces(opacity, sigma, 1)) @ _normalised(faces).T).max(0)
         for block in defaced | _renumbered(misfits):
             sight.blocks[block] = replace(sight.blocks[block], defaced=True)

@@ -24,7 +24,7 @@ class Tracks:
         count, expected = len(eye.start), self._start.copy()
         self.places, self._boxes = np.tile([self._start, self._sizes], (len(self.times), 1, 1, 1)).swapaxes(0, 1)
         self._strength, self._share, self._altered = (np.zeros((len(self.times), count)) for _ in range(3))
-        for row, t in enumerate(self.times):
+        for row, t in enumerate(self.times.tolist()):
             self.sights.append(sight := eye.look(footage.frame(t), footage.blur[t], expected))
             for block, patch in sight.blocks.items():
                 self.places[row, block] = expected[block] = patch.place
@@ -33,7 +33,7 @@ class Tracks:
                 altered = patch.reshaped or patch.defaced or patch.tint > RECOLOURED
                 self._altered[row, block] = patch.strength >= SOLID and altered
         self._seen = self._strength > 0
-        for block in np.flatnonzero(self._seen.any(0)):
+        for block in np.flatnonzero(self._seen.any(0)).tolist():
             seen = self._seen[:, block]
             for axis in (0, 1):
                 self.places[:, block, axis] = np.interp(self.times, self.times[seen], self.places[seen, block, axis])

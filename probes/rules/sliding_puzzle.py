@@ -15,6 +15,7 @@ from trajprobe.probes.schema import Record
 from trajprobe.probes.task_rules import Fraction
 
 ASTRAY = 0.3  # in cells: how far beyond the board a tile may reach
+DISTINCT = 0.085  # in widths of a tile: the blur beyond which two digits can look alike
 
 
 class SlidingRules(Record):
@@ -43,8 +44,6 @@ class SlidingRules(Record):
 
 
 class SlidingReader(BlockReader):
-    eye: TileEye
-
     def __init__(self, first_frame: np.ndarray, rules: SlidingRules) -> None:
         picture = Picture(first_frame)
         tiles = np.sort(np.ravel(rules.start))
@@ -83,7 +82,7 @@ class SlidingReader(BlockReader):
         return tracks.faults() | {"off_board": tracks.spells(astray)}
 
     def caveats(self, footage: Footage) -> list[str]:
-        return [] if self.eye.shows_numbers(footage.blur[-1]) else ["the numbers are too blurred to check"]
+        return ["blur may hide a changed number"] if self.eye.softness(footage.blur[-1]) > DISTINCT else []
 
     def _cells(self, places: np.ndarray) -> np.ndarray:
         """Column and row."""
