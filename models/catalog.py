@@ -80,6 +80,7 @@ class Model:
     foreign: tuple[str, ...] = ()  # keys that are set in the transformer's config.json only for a related model
     unused: tuple[str, ...] = ()  # patterns of files in its hub repository that are not to be downloaded
     lora: str | None = None  # a hub repository of LoRA files
+    small_scenes: bool = False  # whether the built-in suite draws it wan-mini's scenes
     experts: int = 1
     first_frame_in_latents: bool = False
     batch: int = 1  # samples denoised at once
@@ -170,6 +171,7 @@ MODELS = {
             negative_prompt="",
             text_tokens=8,
             latent_values=8 / 16**2,
+            small_scenes=True,
             batch=8,
             decode_batch=8,
         ),

@@ -138,7 +138,7 @@ def _mistake(stored: Instance, settings: Settings) -> Video:
     kind, _, look = settings.suite.removesuffix(ORACLE).partition("/")
     if kind != "builtin":
         raise ValueError("only the built-in suite knows wrong answers; give --plant a folder of videos")
-    canvas = MINI if settings.model == "wan-mini" else WIDE
+    canvas = MINI if find_model(settings.model).small_scenes else WIDE
     drawn = builtin_instance(stored.task, stored.level, stored.name, canvas, "line" if look == "line" else "shaded")
     if (with_solution(drawn) if settings.suite.endswith(ORACLE) else drawn).source != stored.source:
         raise ValueError(f"{stored.task}/{stored.name} is no longer drawn as it was when this run was made")

@@ -130,7 +130,7 @@ def make_plan(name: str, folder: Path | None, choice: SuiteChoice, seeds: list[i
     model = find_model(name)
     folder = folder or (MINI_WEIGHTS if model.name == "wan-mini" else None)
     settings = choose_settings(model, folder, "", **options)  # before a suite is downloaded or read
-    suite, instances = choice.instances(MINI if model.name == "wan-mini" else WIDE)
+    suite, instances = choice.instances(MINI if model.small_scenes else WIDE)
     if len(instances) * len(seeds) > MAX_SAMPLES:
         raise ValueError(
             f"{len(instances)} instances with {len(seeds)} seeds are over the limit of {MAX_SAMPLES} samples"
