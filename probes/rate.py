@@ -130,8 +130,10 @@ def _read(run: RunFolder, job: _Job) -> None:
             plugins.load()
         elif job.instance.rules:
             find_task(job.instance.rules.task).part("reader")
+    # The rules run at a low priority, and their waits for a core are no cost. A plugin may use a GPU or a server.
+    clock = time.perf_counter if job.outside else time.thread_time
     for key, clip in job.clips.items():
-        began = time.perf_counter()
+        began = clock()
         try:
             reading, overlay = reader()(partial(_frames, clip.checked(), job.instance.box))
         except Exception as error:  # one clip's fault must not end a run, nor ever become a label
@@ -140,7 +142,7 @@ def _read(run: RunFolder, job: _Job) -> None:
         if overlay is not None:
             with whole(run.overlay(key)) as picture:
                 write_image(picture, overlay)
-        run.log(key, job.rater, reading=reading, seconds=round(time.perf_counter() - began, 4))
+        run.log(key, job.rater, reading=reading, seconds=round(clock() - began, 4))
 
 
 def _rule_reader(run: RunFolder, job: _Job) -> Read:
