@@ -32,8 +32,8 @@ def load_family(name: str, folder: Path, sampling: Sampling, device: str) -> Ada
 
 def adapter_for(pipe: Any) -> Adapter:
     """Of several that take it, the one that loaded it, or else the one for the nearest class."""
-    if own := _LOADED_BY.get(pipe):
-        return own(pipe)
+    if pipe in _LOADED_BY:
+        return _LOADED_BY[pipe](pipe)
     if not any(type(pipe) in family.pipelines for family in FAMILIES.values()):
         plugins.load()
     for kind in type(pipe).__mro__:
