@@ -116,6 +116,7 @@ def test_the_weights_are_loaded_once_and_each_check_is_printed(monkeypatch, tiny
 
 
 @pytest.mark.parametrize("model", ["wan2.2-5b", HUNYUAN, *STOCK_PARTS])
+@pytest.mark.slow
 def test_an_x0_rule_that_is_wrong_only_in_early_steps_fails(checkup, monkeypatch, model):
     changed(monkeypatch, tap, "predict_x0", lambda x0, sample, velocity, sigma: x0 + 0.01 * velocity * (sigma > 0.99))
     found = checkup(model)

@@ -44,7 +44,7 @@ def test_bfloat16_is_no_further_from_float32_than_stock_is(generator, large_mode
     ("name", "device", "offload"),
     [
         ("wan2.2-5b", "cpu", "group"),
-        ("hunyuanvideo-1.5", "cpu", "none"),
+        pytest.param("hunyuanvideo-1.5", "cpu", "none", marks=pytest.mark.slow),
         *(
             pytest.param(name, "cuda", offload, marks=pytest.mark.gpu)
             for name in ("wan2.2", "wan2.2-5b", "hunyuanvideo-1.5")

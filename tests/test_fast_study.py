@@ -92,6 +92,7 @@ def test_stopping_early_gives_the_full_runs_first_steps_and_no_scores(cli, serve
     assert len(passes) == 3
 
 
+@pytest.mark.slow
 def test_each_large_model_stops_early(cli, tiny_weights, large_model):
     options = f"--model {large_model} --size 288x160 --frames 5 --stop-after 2 --limit 2 --out run --weights"
     assert cli(options, tiny_weights(large_model)).code == 0

@@ -36,6 +36,7 @@ def test_a_real_model_scores_a_clip_and_a_rerun_does_not_load_it(cli, folder, mo
     assert cli(command).code == 0
 
 
+@pytest.mark.slow
 def test_replies_are_held_to_the_checklist_seeded_and_known_to_be_cut_off(folder):
     from trajprobe.probes.vlm.local import Local
 

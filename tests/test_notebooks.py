@@ -59,6 +59,7 @@ def test_on_wan_mini(clone, name, figures, words):
     assert shown == figures and all(one in text for one in words)
 
 
+@pytest.mark.slow
 def test_the_experiments_run_and_are_saved_with_their_results(cli):
     """In this process, which spares starting Python 14 times. The last cell's plugin is run by test_extending.py."""
 
@@ -79,6 +80,7 @@ def test_the_experiments_run_and_are_saved_with_their_results(cli):
     assert len(list(Path().glob("*/report.html"))) == 9
 
 
+@pytest.mark.slow
 def test_on_another_run(clone, tmp_path):
     run = scripted_run(tmp_path / "mine", ["uAAr", "ssAB", "r!rr", ""], at=[1, 5, 9, 12], clips=True)
     scripted_run(tmp_path / "unlike", ["rr"], at=[1, 2])

@@ -42,6 +42,7 @@ def test_a_real_first_step_shows_several_candidates(real_clips, name, box, rules
     assert read_clip(panel, rules)[0].state == "several"
 
 
+@pytest.mark.slow
 def test_vbvr_instances_are_captured_and_decoded(cli, real_clips, tiny_weights, large_model):
     options = f"--model {large_model} --steps 3 --size 64x64 --frames 5 --out run --weights"
     done = cli(options, tiny_weights(large_model), "--suite", real_clips / "vbvr")

@@ -41,6 +41,7 @@ def test_a_run_is_captured_moved_decoded_and_rated_without_its_latents(cli, monk
         check(copy, "alone", "log")
 
 
+@pytest.mark.slow
 def test_each_large_model_is_decoded_by_its_vae_alone(cli, tiny_weights, large_model):
     options = f"--model {large_model} --size 288x160 --frames 5 --steps 2 --limit 1 --weights"
     cli(options, tiny_weights(large_model), "--out run")
@@ -92,6 +93,7 @@ def test_latents_are_dropped_only_beside_whole_clips(cli):
     check("run", "alone", "log")
 
 
+@pytest.mark.slow
 def test_the_plan_says_how_much_disk_a_run_takes(cli, monkeypatch):
     said = cli("--steps 4 --limit 16 --out run").err
     taken = sum(path.stat().st_size for path in Path("run").rglob("*") if path.is_file())

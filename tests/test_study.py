@@ -76,6 +76,7 @@ def test_the_main_job_on_wan_mini(cli):
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.slow
 def test_each_large_model_runs_the_whole_command(cli, tiny_weights, large_model, device):
     options = f"--model {large_model} --size 288x160 --frames 5 --device {device} --weights"
     done = cli(QUICK, options, tiny_weights(large_model))

@@ -66,6 +66,7 @@ def test_three_workers_go_on_from_one_and_outlive_a_death(cli):
 
 
 @pytest.mark.usefixtures("watched")
+@pytest.mark.slow
 def test_accelerate_launch_gives_one_report_and_outlives_a_death():
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
