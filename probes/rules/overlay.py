@@ -7,7 +7,7 @@ import numpy as np
 
 from trajprobe.probes.rules.footage import Window
 
-Places = Sequence[np.ndarray] | np.ndarray
+type Places = Sequence[np.ndarray] | np.ndarray
 
 SIDE = 448
 ANSWER, FAULT, CANDIDATE, EDGE = (86, 180, 233), (240, 228, 66), (204, 121, 167), (20, 20, 20)
