@@ -9,7 +9,7 @@ import numpy as np
 from trajprobe.models import weights
 from trajprobe.models.catalog import MINI_WEIGHTS, Model, find_model
 from trajprobe.models.lora_files import LoraChoice, choose_lora
-from trajprobe.probes.plan import Plan, each_instance
+from trajprobe.probes.plan import Plan, canvas_for, each_instance
 from trajprobe.probes.planting import Video, find_plants, fitted_video
 from trajprobe.probes.records import Branch, RunRecord, Sample, Settings
 from trajprobe.probes.store import RunFolder
@@ -18,7 +18,6 @@ from trajprobe.probes.suites.builtin import builtin_instance
 from trajprobe.probes.suites.instance import Instance
 from trajprobe.probes.suites.oracle import with_solution
 from trajprobe.probes.suites.vgi_tasks import ORACLE
-from trajprobe.probes.tasks.canvas import MINI, WIDE
 
 BUILT_IN_PLANT = "wrong"
 MAX_BRANCHES = 400
@@ -138,7 +137,7 @@ def _mistake(stored: Instance, settings: Settings) -> Video:
     kind, _, look = settings.suite.removesuffix(ORACLE).partition("/")
     if kind != "builtin":
         raise ValueError("only the built-in suite knows wrong answers; give --plant a folder of videos")
-    canvas = MINI if find_model(settings.model).small_scenes else WIDE
+    canvas = canvas_for(find_model(settings.model))
     drawn = builtin_instance(stored.task, stored.level, stored.name, canvas, "line" if look == "line" else "shaded")
     if (with_solution(drawn) if settings.suite.endswith(ORACLE) else drawn).source != stored.source:
         raise ValueError(f"{stored.task}/{stored.name} is no longer drawn as it was when this run was made")

@@ -14,7 +14,7 @@ from trajprobe.probes.records import Ensemble, InstanceRecord, OutsideSettings, 
 from trajprobe.probes.store import RunFolder
 from trajprobe.probes.suites.choice import MAX_SAMPLES, SuiteChoice
 from trajprobe.probes.suites.instance import Instance
-from trajprobe.probes.tasks.canvas import MINI, WIDE
+from trajprobe.probes.tasks.canvas import MINI, WIDE, Canvas
 
 MAX_STEPS = 200  # beyond this, UniPC's first timesteps round to the same integer and it loses its place
 MAX_MEMBERS = 64
@@ -125,12 +125,16 @@ def _choose_ensemble(members: int | None, early: int | None, steps: int) -> Ense
     return Ensemble(members=members, steps=early)
 
 
+def canvas_for(model: Model) -> Canvas:
+    return MINI if model.small_scenes else WIDE
+
+
 def make_plan(name: str, folder: Path | None, choice: SuiteChoice, seeds: list[int], **options: Any) -> Plan:
     """`options` are those of `choose_settings`."""
     model = find_model(name)
     folder = folder or (MINI_WEIGHTS if model.name == "wan-mini" else None)
     settings = choose_settings(model, folder, "", **options)  # before a suite is downloaded or read
-    suite, instances = choice.instances(MINI if model.small_scenes else WIDE)
+    suite, instances = choice.instances(canvas_for(model))
     if len(instances) * len(seeds) > MAX_SAMPLES:
         raise ValueError(
             f"{len(instances)} instances with {len(seeds)} seeds are over the limit of {MAX_SAMPLES} samples"
